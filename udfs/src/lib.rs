@@ -1,0 +1,30 @@
+//! Tailrace's stateful `CALL` operators and scalar functions.
+//!
+//! A `CALL` operator keeps state for each partition key and adds columns to the rows that pass through it, drops them
+//! or multiplies them. There are two ways to write one:
+//!
+//! - [`RowOperator`]: a function from a key's state and one row's arguments to its output. Start here.
+//! - [`CallOperator`] and [`CallState`]: whole batches of Arrow columns. The built-ins are written this way.
+//!
+//! Either is added to a [`Registry`] under its name. [`host`] is the other side, which plans and drives operators.
+
+mod arguments;
+mod builtins;
+mod emitter;
+pub mod host;
+mod operator;
+mod record;
+mod registry;
+mod row_operator;
+mod scalar;
+mod signature;
+mod slots;
+
+pub use arguments::Arguments;
+pub use emitter::{Emitter, Timer};
+pub use operator::{Binding, CallOperator, CallState, Rows};
+pub use record::{Record, Value};
+pub use registry::Registry;
+pub use row_operator::{PerRow, RowContext, RowOperator};
+pub use scalar::register;
+pub use signature::{CallSignature, Parameter, ParameterKind};

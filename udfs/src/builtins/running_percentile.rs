@@ -1,0 +1,178 @@
+//! `running_percentile`: a percentile of each key's values so far, from a histogram of bounded size.
+//!
+//! Each distinct value starts with a bucket of its own, so answers are exact. When there are too many buckets, a pass
+//! merges light neighbours, leaving them finer toward the two ends as a t-digest does. Buckets never overlap and their
+//! counts are exact, so an answer is always within the bucket of the true one. A cursor stays on that bucket, and a row
+//! moves it by a step at most.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{Result, exec_err};
+
+use super::number::numeric_argument;
+use crate::record::read_state;
+use crate::slots::{Kernel, Slots, Table};
+use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Record, Rows};
+
+const MOST_BUCKETS: usize = 512;
+
+/// A histogram as it is saved: its buckets' lows, highs and counts.
+type Saved = (Vec<f64>, Vec<f64>, Vec<u64>);
+
+pub struct RunningPercentile;
+
+impl CallOperator for RunningPercentile {
+    fn signature(&self) -> CallSignature {
+        let description = "The percentile p (0 to 1) of x so far, interpolated as by percentile_cont: exact below 512 \
+                           distinct values, then estimated in 12 KB.";
+        CallSignature::new("running_percentile", description).per_row("x").constant("p").columns(["running_percentile"])
+    }
+
+    fn bind(&self, arguments: &Arguments<'_>) -> Result<Binding> {
+        numeric_argument(arguments, "x")?;
+        let p = arguments.float("p")?;
+        if !(0.0..=1.0).contains(&p) {
+            return Err(arguments.must_be("p", format_args!("between 0 and 1, such as 0.95, not {p}")));
+        }
+        Ok(Binding::new(move |_| Slots::new(Percentile { p }))
+            .arguments([DataType::Float64])
+            .columns([DataType::Float64])
+            .state(["lows", "highs", "counts"].into_iter().zip(Saved::data_types())))
+    }
+}
+
+struct Percentile {
+    p: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Bucket {
+    low: f64,
+    high: f64,
+    count: u64,
+}
+
+#[derive(Default)]
+struct Histogram {
+    buckets: Vec<Bucket>,
+    count: u64,
+    cursor: usize,
+    /// How many values are in the buckets before the cursor.
+    below: u64,
+}
+
+impl Bucket {
+    /// The value at `rank` within the bucket, taking its values as evenly spread.
+    fn at(&self, rank: u64) -> f64 {
+        between(self.low, self.high, rank as f64 / (self.count - 1).max(1) as f64)
+    }
+}
+
+fn between(low: f64, high: f64, fraction: f64) -> f64 {
+    let value = low + (high - low) * fraction;
+    if value.is_finite() {
+        value
+    } else if fraction < 0.5 {
+        low
+    } else {
+        high
+    }
+}
+
+impl Histogram {
+    fn add(&mut self, value: f64) {
+        let value = if value.is_nan() { f64::NAN } else { value };
+        let index = self.buckets.partition_point(|bucket| bucket.high.total_cmp(&value).is_lt());
+        self.count += 1;
+        match self.buckets.get_mut(index) {
+            Some(bucket) if bucket.low.total_cmp(&value).is_le() => bucket.count += 1,
+            _ => {
+                self.buckets.insert(index, Bucket { low: value, high: value, count: 1 });
+                self.cursor += usize::from(index < self.cursor);
+            }
+        }
+        self.below += u64::from(index < self.cursor);
+        if self.buckets.len() >= MOST_BUCKETS {
+            self.compact();
+        }
+    }
+
+    /// Any two neighbours that remain span more than one step of the arcsine scale, so at most 403 buckets do.
+    #[cold]
+    fn compact(&mut self) {
+        const STEP: f64 = 1.0 / 64.0;
+        let (total, mut before) = (self.count as f64, 0);
+        self.buckets.dedup_by(|next, kept| {
+            let together = kept.count + next.count;
+            let middle = (before as f64 + together as f64 / 2.0) / total;
+            let merge = together as f64 <= total * STEP * (middle * (1.0 - middle)).sqrt();
+            if merge {
+                (kept.high, kept.count) = (next.high, together);
+            } else {
+                before += kept.count;
+            }
+            merge
+        });
+        (self.cursor, self.below) = (0, 0);
+    }
+
+    fn percentile(&mut self, p: f64) -> Option<f64> {
+        let position = p * self.count.checked_sub(1)? as f64;
+        let rank = (position as u64).min(self.count - 1);
+        while rank < self.below {
+            self.cursor -= 1;
+            self.below -= self.buckets[self.cursor].count;
+        }
+        while rank >= self.below + self.buckets[self.cursor].count {
+            self.below += self.buckets[self.cursor].count;
+            self.cursor += 1;
+        }
+        let (bucket, within) = (&self.buckets[self.cursor], rank - self.below);
+        let next = match self.buckets.get(self.cursor + 1) {
+            _ if within + 1 < bucket.count => bucket.at(within + 1),
+            Some(next) => next.low,
+            None => bucket.high,
+        };
+        Some(between(bucket.at(within), next, position - rank as f64))
+    }
+}
+
+impl Kernel for Percentile {
+    type Slot = Histogram;
+
+    fn process(&self, table: &mut Table<Histogram>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
+        let values = rows.slots.iter().zip(rows.arguments[0].as_primitive::<Float64Type>());
+        let percentiles = values.map(|(&slot, value)| {
+            table.update(self, slot, |histogram| {
+                if let Some(value) = value {
+                    histogram.add(value);
+                }
+                histogram.percentile(self.p)
+            })
+        });
+        Ok(vec![Arc::new(percentiles.collect::<Float64Array>())])
+    }
+
+    fn save(&self, slots: &[&Histogram]) -> Result<Vec<ArrayRef>> {
+        let parts =
+            |slot: &&Histogram| slot.buckets.iter().map(|bucket| (bucket.low, bucket.high, bucket.count)).collect();
+        Ok(Saved::write_rows(slots.iter().map(parts).collect::<Vec<Saved>>().iter().map(Some)))
+    }
+
+    fn load(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<Histogram>> {
+        let histograms = read_state::<Saved>(columns, rows)?.into_iter().map(|(lows, highs, counts)| {
+            if lows.len() != counts.len() || highs.len() != counts.len() || counts.contains(&0) {
+                return exec_err!("its saved histogram is damaged");
+            }
+            let buckets = (0..counts.len()).map(|at| Bucket { low: lows[at], high: highs[at], count: counts[at] });
+            Ok(Histogram { buckets: buckets.collect(), count: counts.iter().sum(), cursor: 0, below: 0 })
+        });
+        histograms.collect()
+    }
+
+    fn heap_bytes(slot: &Histogram) -> usize {
+        slot.buckets.capacity() * size_of::<Bucket>()
+    }
+}

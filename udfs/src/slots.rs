@@ -1,0 +1,107 @@
+//! The state that most operators have: one value for each slot, in a flat vector.
+
+use arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use crate::{CallState, Emitter, Rows, Timer};
+
+/// An operator's logic over one `Slot` for each key. [`Slots`] makes it a [`CallState`].
+pub(crate) trait Kernel: Send {
+    /// One key's state; the default is fresh.
+    type Slot: Default + Send;
+
+    /// As [`CallState::process`].
+    fn process(&self, table: &mut Table<Self::Slot>, rows: &Rows<'_>, emitter: &mut Emitter) -> Result<Vec<ArrayRef>>;
+
+    /// As [`CallState::fire`].
+    fn fire(&self, _: &mut Table<Self::Slot>, _: &[Timer], _: &mut Emitter) -> Result<Vec<ArrayRef>> {
+        Ok(vec![])
+    }
+
+    fn save(&self, slots: &[&Self::Slot]) -> Result<Vec<ArrayRef>>;
+
+    fn load(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<Self::Slot>>;
+
+    /// What a slot holds outside the vector. A kernel with such slots changes them through [`Table::update`].
+    fn heap_bytes(_: &Self::Slot) -> usize {
+        0
+    }
+}
+
+/// The slots, and a running total of their heap memory.
+pub(crate) struct Table<S> {
+    pub slots: Vec<S>,
+    heap: usize,
+}
+
+impl<S> Table<S> {
+    /// Changes a slot, keeping count of its heap memory.
+    #[inline(always)]
+    pub fn update<K: Kernel<Slot = S>, T>(&mut self, _: &K, slot: u32, change: impl FnOnce(&mut S) -> T) -> T {
+        let state = &mut self.slots[slot as usize];
+        let before = K::heap_bytes(state);
+        let result = change(state);
+        self.heap = self.heap + K::heap_bytes(state) - before;
+        result
+    }
+}
+
+pub(crate) struct Slots<K: Kernel> {
+    kernel: K,
+    table: Table<K::Slot>,
+}
+
+impl<K: Kernel> Slots<K> {
+    pub fn new(kernel: K) -> Self {
+        Self { kernel, table: Table { slots: vec![], heap: 0 } }
+    }
+}
+
+impl<K: Kernel> CallState for Slots<K> {
+    fn grow(&mut self, slots: usize) {
+        self.table.slots.resize_with(slots, Default::default);
+    }
+
+    fn process(&mut self, rows: &Rows<'_>, emitter: &mut Emitter) -> Result<Vec<ArrayRef>> {
+        self.kernel.process(&mut self.table, rows, emitter)
+    }
+
+    fn fire(&mut self, timers: &[Timer], emitter: &mut Emitter) -> Result<Vec<ArrayRef>> {
+        self.kernel.fire(&mut self.table, timers, emitter)
+    }
+
+    fn reset(&mut self, slots: &[u32]) {
+        for &slot in slots {
+            self.table.update(&self.kernel, slot, |state| *state = Default::default());
+        }
+    }
+
+    fn save(&self, slots: &[u32]) -> Result<Vec<ArrayRef>> {
+        self.kernel.save(&slots.iter().map(|&slot| &self.table.slots[slot as usize]).collect::<Vec<_>>())
+    }
+
+    fn load(&mut self, slots: &[u32], columns: &[ArrayRef]) -> Result<()> {
+        for (&slot, loaded) in slots.iter().zip(self.kernel.load(columns, slots.len())?) {
+            self.table.update(&self.kernel, slot, |state| *state = loaded);
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        self.table.slots.capacity() * size_of::<K::Slot>() + self.table.heap
+    }
+}
+
+/// Implements [`Kernel::save`] and [`Kernel::load`] for a slot that is a [`Record`](crate::Record).
+macro_rules! saved_as_record {
+    () => {
+        fn save(&self, slots: &[&Self::Slot]) -> datafusion::common::Result<Vec<arrow::array::ArrayRef>> {
+            Ok($crate::Record::write_rows(slots.iter().copied().map(Some)))
+        }
+
+        fn load(&self, columns: &[arrow::array::ArrayRef], rows: usize) -> datafusion::common::Result<Vec<Self::Slot>> {
+            $crate::record::read_state(columns, rows)
+        }
+    };
+}
+pub(crate) use saved_as_record;
