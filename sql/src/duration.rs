@@ -37,6 +37,10 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     Ok(Duration::from_nanos(non_negative(parse_length(text, span)?, span)?.unsigned_abs()))
 }
 
+pub(crate) fn unit_names() -> impl Iterator<Item = &'static str> {
+    UNITS.iter().map(|&(name, ..)| name)
+}
+
 /// The plural name and length of the unit that `word` spells.
 pub(crate) fn unit(word: &str) -> Option<(&'static str, Length)> {
     let word = word.to_lowercase();
@@ -69,7 +73,7 @@ pub(crate) fn parse_length(text: &str, span: Span) -> Result<Length> {
             nanos += sign * i128::from(clock(amount).ok_or_else(invalid)?);
             weeks = false;
         } else {
-            let (_, length) = unit(word).ok_or_else(|| invalid().suggest(word, UNITS.map(|unit| unit.0)))?;
+            let (_, length) = unit(word).ok_or_else(|| invalid().suggest(word, unit_names()))?;
             let (total, each) = match length {
                 Length::Fixed { nanos: each, weeks: is_week } => {
                     weeks &= is_week;
