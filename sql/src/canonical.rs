@@ -7,7 +7,6 @@ use sqlparser::ast::{Expr, Ident};
 use sqlparser::tokenizer::Token;
 
 use crate::ast::{Clause, ColumnKind, Create, JoinOn};
-use crate::lexer::tokenize;
 
 /// Keywords that read better with a space before a parenthesis.
 const SPACED: &[&str] =
@@ -46,10 +45,7 @@ pub(crate) fn names(create: &Create) -> HashSet<String> {
     idents.iter().for_each(|ident| print(ident));
     exprs.iter().for_each(|expr| print(expr));
     let is_separator = |c: char| !(c.is_alphanumeric() || c == '_' || c == '$');
-    match tokenize(&printed) {
-        Ok(tokens) => tokens.iter().filter_map(|token| unquoted(&token.token)).map(String::from).collect(),
-        Err(_) => printed.split(is_separator).map(String::from).collect(),
-    }
+    printed.split(is_separator).map(String::from).collect()
 }
 
 /// Joins tokens, each given with its source text.
