@@ -60,8 +60,8 @@ fn canonical_text_ignores_only_what_does_not_matter() {
         create("CREATE VIEW v AS SELECT 1 AS name").canonical
     );
     assert_eq!(
-        create("create table if not exists t(key text primary key,s struct(value int))").canonical,
-        "CREATE TABLE t(key TEXT PRIMARY KEY, s STRUCT(value INT))"
+        create("create table if not exists t(key text primary key,s struct<value int>)").canonical,
+        "CREATE TABLE t(key TEXT PRIMARY KEY, s STRUCT < value INT >)"
     );
 }
 
