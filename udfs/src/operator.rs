@@ -17,6 +17,7 @@ pub trait CallOperator: Send + Sync + 'static {
     fn bind(&self, arguments: &Arguments<'_>) -> Result<Binding>;
 
     /// Turns `state`, saved under an earlier [`CallSignature::state_version`], into today's state columns, row for row.
+    /// Its columns are in the order that they were declared in then, and are found by position.
     fn migrate(&self, version: u32, state: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let _ = state;
         no_migration(version)

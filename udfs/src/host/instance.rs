@@ -66,7 +66,7 @@ impl Instance {
 
     /// Fires timers, at most one for each slot, and so clears them unless the operator repeats them.
     pub fn fire(&mut self, timers: &[Timer]) -> Result<Output> {
-        timers.iter().for_each(|timer| self.emitter.cancel_timer(timer.slot));
+        timers.iter().for_each(|timer| self.cancel_timer(timer.slot));
         let columns = guarded(&self.name, || self.state.fire(timers, &mut self.emitter))?;
         self.output(&columns, 0)
     }
@@ -83,10 +83,17 @@ impl Instance {
         }
     }
 
+    /// Removes a slot's timer, if it has one.
+    pub fn cancel_timer(&mut self, slot: u32) {
+        if let Some(pending) = self.emitter.timers.get_mut(slot as usize) {
+            *pending = None;
+        }
+    }
+
     /// Makes slots fresh, without timers.
     pub fn reset(&mut self, slots: &[u32]) -> Result<()> {
         if self.binding.timers {
-            slots.iter().for_each(|&slot| self.emitter.cancel_timer(slot));
+            slots.iter().for_each(|&slot| self.cancel_timer(slot));
         }
         guarded(&self.name, || {
             self.state.reset(slots);

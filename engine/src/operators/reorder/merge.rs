@@ -1,0 +1,126 @@
+//! Sorts chunks, and merges runs a bounded piece at a time.
+
+use std::cmp::Ordering;
+
+use arrow::array::{DynComparator, UInt32Array, make_comparator};
+use arrow::compute::take_record_batch;
+
+use super::chunk::{Chunk, Run};
+use crate::delta::BATCH_ROWS;
+use crate::error::Result;
+use crate::state::SortKey;
+
+/// Fewer rows than this are not worth a piece of their own.
+const LEAST_SHARE: usize = 1024;
+
+/// The order (time, `then_by`, arrival), in which no two rows are equal.
+pub struct Order {
+    pub time: usize,
+    pub then_by: Vec<SortKey>,
+}
+
+impl Order {
+    /// Compares a row of `left` with one of `right`.
+    fn comparator<'a>(&self, left: &'a Chunk, right: &'a Chunk) -> Result<impl Fn(usize, usize) -> Ordering + use<'a>> {
+        let by = |key: &SortKey| make_comparator(left.batch.column(key.column), right.batch.column(key.column), key.options);
+        let then_by: Vec<DynComparator> = self.then_by.iter().map(by).collect::<Result<_, _>>()?;
+        Ok(move |a: usize, b: usize| {
+            left.times[a].cmp(&right.times[b]).then_with(|| {
+                let unequal = then_by.iter().map(|compare| compare(a, b)).find(|ordering| ordering.is_ne());
+                unequal.unwrap_or_else(|| left.arrivals[a].cmp(&right.arrivals[b]))
+            })
+        })
+    }
+
+    /// The rows of `parts`, in order.
+    pub fn sort(&self, parts: &[Chunk]) -> Result<Chunk> {
+        let chunk = Chunk::concat(parts)?;
+        let compare = self.comparator(&chunk, &chunk)?;
+        if (1..chunk.len()).all(|row| compare(row - 1, row).is_lt()) {
+            return Ok(chunk.clone());
+        }
+        let mut rows = by_time(&chunk.times, parts.len() > 1);
+        if !self.then_by.is_empty() || parts.len() > 1 || !chunk.arrivals.is_sorted() {
+            for ties in rows.chunk_by_mut(|&a, &b| chunk.times[a as usize] == chunk.times[b as usize]) {
+                ties.sort_by(|&a, &b| compare(a as usize, b as usize));
+            }
+        }
+        let arrivals = rows.iter().map(|&row| chunk.arrivals[row as usize]).collect();
+        Ok(Chunk::new(take_record_batch(&chunk.batch, &UInt32Array::from(rows))?, self.time, arrivals))
+    }
+
+    /// Takes the next rows before `bound` (`i64::MAX`: any) out of `runs`, and drops the runs that this empties.
+    pub fn next_piece(&self, runs: &mut Vec<Run>, bound: i64) -> Result<Option<Chunk>> {
+        let is_due = |time: i64| time < bound || bound == i64::MAX;
+        let mut due: Vec<&mut Run> = runs.iter_mut().filter(|run| is_due(run.first_time())).collect();
+        due.sort_by_key(|run| run.first_time());
+        let Some(first) = due.first_mut() else { return Ok(None) };
+
+        // What comes before every other run needs no merging.
+        let head = first.head()?;
+        let rival = due.get(1).map(|run| run.first_time());
+        let alone = head.times.partition_point(|&time| is_due(time) && rival.is_none_or(|rival| time < rival));
+        let piece = if rival.is_none() || alone >= LEAST_SHARE.min(head.len()) {
+            due[0].skip(alone);
+            head.slice(0, alone)
+        } else {
+            let last_time = head.times[head.len() - 1];
+            due.retain(|run| run.first_time() <= last_time);
+            self.merge_heads(&mut due, is_due)?
+        };
+        runs.retain(|run| run.rows() > 0);
+        Ok(Some(piece))
+    }
+
+    /// Each run offers its first rows. All are taken up to the earliest last one, since no row left can precede that.
+    fn merge_heads(&self, runs: &mut [&mut Run], is_due: impl Fn(i64) -> bool) -> Result<Chunk> {
+        let share = (BATCH_ROWS / runs.len()).max(LEAST_SHARE);
+        let mut offers = Vec::with_capacity(runs.len());
+        for run in runs.iter_mut() {
+            let head = run.head()?;
+            offers.push(head.slice(0, share.min(head.len())));
+        }
+        let mut limit = &offers[0];
+        for offer in &offers[1..] {
+            if self.comparator(offer, limit)?(offer.len() - 1, limit.len() - 1).is_lt() {
+                limit = offer;
+            }
+        }
+        let mut parts = Vec::with_capacity(runs.len());
+        for (run, offer) in runs.iter_mut().zip(&offers) {
+            let compare = self.comparator(offer, limit)?;
+            let rows = partition_point(offer.len(), |row| is_due(offer.times[row]) && compare(row, limit.len() - 1).is_le());
+            if rows > 0 {
+                parts.push(offer.slice(0, rows));
+                run.skip(rows);
+            }
+        }
+        self.sort(&parts)
+    }
+}
+
+/// How many of `0..length` are `before`, all of which come first.
+fn partition_point(length: usize, before: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, length);
+    while low < high {
+        let middle = low.midpoint(high);
+        if before(middle) { low = middle + 1 } else { high = middle }
+    }
+    low
+}
+
+/// The rows by time, ties in their present order. `in_runs` says that they are a few sorted stretches.
+fn by_time(times: &[i64], in_runs: bool) -> Vec<u32> {
+    let least = times.iter().copied().min().unwrap_or(0);
+    // Times are often whole seconds in a finer unit; without their common zeros they fit a word beside the row.
+    let bits = times.iter().fold(0, |bits, time| bits | time.abs_diff(least));
+    let (zeros, row_bits) = (bits.trailing_zeros().min(63), usize::BITS - times.len().leading_zeros());
+    if (bits >> zeros).leading_zeros() < row_bits {
+        let mut pairs: Vec<(i64, u32)> = times.iter().copied().zip(0..).collect();
+        pairs.sort();
+        return pairs.into_iter().map(|(_, row)| row).collect();
+    }
+    let mut packed: Vec<u64> = times.iter().zip(0..).map(|(time, row)| time.abs_diff(least) >> zeros << row_bits | row).collect();
+    if in_runs { packed.sort() } else { packed.sort_unstable() }
+    packed.into_iter().map(|word| (word & ((1 << row_bits) - 1)) as u32).collect()
+}
