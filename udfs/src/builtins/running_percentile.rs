@@ -1,10 +1,10 @@
 //! `running_percentile`: a percentile of each key's values so far, from a histogram of bounded size.
 //!
 //! Each distinct value starts with a bucket of its own, so answers are exact. When there are too many buckets, a pass
-//! merges light neighbours, leaving them finer toward the two ends as a t-digest does. Buckets never overlap and their
-//! counts are exact, so an answer is always within the bucket of the true one. A cursor stays on that bucket, and a row
-//! moves it by a step at most.
+//! merges light neighbours, leaving them finer toward the two ends as a t-digest does; a bucket that grows too heavy
+//! is split again. Buckets never overlap, so a cursor can stay on the one with the answer and move a step at a time.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
@@ -16,7 +16,9 @@ use crate::record::read_state;
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Record, Rows};
 
-const MOST_BUCKETS: usize = 512;
+const MOST_BUCKETS: usize = 500;
+/// A merged bucket at the quantile `q` holds at most `STEP * sqrt(q * (1 - q))` of the values.
+const STEP: f64 = 1.0 / 64.0;
 
 /// A histogram as it is saved: its buckets' lows, highs and counts.
 type Saved = (Vec<f64>, Vec<f64>, Vec<u64>);
@@ -25,7 +27,7 @@ pub struct RunningPercentile;
 
 impl CallOperator for RunningPercentile {
     fn signature(&self) -> CallSignature {
-        let description = "The percentile p (0 to 1) of x so far, interpolated as by percentile_cont: exact below 512 \
+        let description = "The percentile p (0 to 1) of x so far, interpolated as by percentile_cont: exact up to 500 \
                            distinct values, then estimated in 12 KB.";
         CallSignature::new("running_percentile", description).per_row("x").constant("p").columns(["running_percentile"])
     }
@@ -68,11 +70,30 @@ impl Bucket {
     fn at(&self, rank: u64) -> f64 {
         between(self.low, self.high, rank as f64 / (self.count - 1).max(1) as f64)
     }
+
+    /// Its values below, at and above `value`, with `value` added.
+    fn split(self, value: f64) -> impl Iterator<Item = Self> {
+        let count_while = |holds: fn(Ordering) -> bool| {
+            let (mut low, mut high) = (0, self.count);
+            while low < high {
+                let middle = low.midpoint(high);
+                if holds(self.at(middle).total_cmp(&value)) { low = middle + 1 } else { high = middle }
+            }
+            low
+        };
+        let (below, through) = (count_while(Ordering::is_lt), count_while(Ordering::is_le));
+        let parts = [
+            Self { low: self.low, high: self.at(below.saturating_sub(1)), count: below },
+            Self { low: value, high: value, count: through.saturating_sub(below) + 1 },
+            Self { low: self.at(through), high: self.high, count: self.count - through.max(below) },
+        ];
+        parts.into_iter().filter(|part| part.count > 0)
+    }
 }
 
 fn between(low: f64, high: f64, fraction: f64) -> f64 {
     let value = low + (high - low) * fraction;
-    if value.is_finite() {
+    if value.is_finite() && fraction < 1.0 {
         value
     } else if fraction < 0.5 {
         low
@@ -86,15 +107,20 @@ impl Histogram {
         let value = if value.is_nan() { f64::NAN } else { value };
         let index = self.buckets.partition_point(|bucket| bucket.high.total_cmp(&value).is_lt());
         self.count += 1;
-        match self.buckets.get_mut(index) {
-            Some(bucket) if bucket.low.total_cmp(&value).is_le() => bucket.count += 1,
-            _ => {
-                self.buckets.insert(index, Bucket { low: value, high: value, count: 1 });
-                self.cursor += usize::from(index < self.cursor);
-            }
+        let (length, before_cursor) = (self.buckets.len(), index < self.cursor);
+        // Buckets are spaced by the arcsine of the quantile, so this is about twice what merging would allow here.
+        let place = (index as f64 + 0.5) / length as f64;
+        let heaviest = self.count as f64 * STEP * 4.0 * place * (1.0 - place);
+        match self.buckets.get_mut(index).filter(|bucket| bucket.low.total_cmp(&value).is_le()) {
+            Some(bucket) if bucket.low == bucket.high || (bucket.count as f64) < heaviest => bucket.count += 1,
+            Some(&mut bucket) => drop(self.buckets.splice(index..=index, bucket.split(value))),
+            None => self.buckets.insert(index, Bucket { low: value, high: value, count: 1 }),
         }
-        self.below += u64::from(index < self.cursor);
-        if self.buckets.len() >= MOST_BUCKETS {
+        if before_cursor {
+            self.cursor += self.buckets.len() - length;
+            self.below += 1;
+        }
+        if self.buckets.len() > MOST_BUCKETS {
             self.compact();
         }
     }
@@ -102,7 +128,6 @@ impl Histogram {
     /// Any two neighbours that remain span more than one step of the arcsine scale, so at most 403 buckets do.
     #[cold]
     fn compact(&mut self) {
-        const STEP: f64 = 1.0 / 64.0;
         let (total, mut before) = (self.count as f64, 0);
         self.buckets.dedup_by(|next, kept| {
             let together = kept.count + next.count;

@@ -20,14 +20,14 @@ async fn select(columns: &str) -> Result<String> {
 #[tokio::test]
 async fn operators_follow_postgresql() {
     for (columns, expected) in [
-        ("j->'user'->>'id', j->'user'->'id', j->'none', (j->>'none') IS NULL, j->'tags'->>-2", r#"u1|"u1"|null|true|b"#),
+        ("j->'user'->>'id', j->'user'->'id', j->'none', (j->>'none') IS NULL, j->'tags'->>(-2)", r#"u1|"u1"|null|true|b"#),
         ("j->'user'->'age', count(*); GROUP BY 1 ORDER BY 1", "7|1"),
         ("CAST(j->'user'->'age' AS INT) + 1, CAST(j->'n' AS INT), CAST(j->'none' AS INT) IS NULL", "8|5|true"),
         ("j #>> '{tags,0}', j #> ['user', 'age'], j->>(s->'l'->0->>'a') IS NULL", "a|7|true"),
         ("j ? 'none', j ? 'id', j->'tags' ? 'b', (j->'missing' ? 'b') IS NULL", "true|false|true|true"),
         (r#"j @> '{"user": {"age": 7.0}}', j @> '{"age": 7}', j @> '{"tags": [[1], "a"]}'"#, "true|false|true"),
         (r#"j->'tags' @> '"a"', j @> '{"tags": "a"}', j->'tags' @> '[1]', '{}' <@ j"#, "true|false|false|true"),
-        ("(s->'userid') + 1, s->>'l', s->'l'->0->>'a', l->0, l->>-1, (l->2) IS NULL", r#"5|[{"a":"x"}]|x|10|20|true"#),
+        ("(s->'userid') + 1, s->>'l', s->'l'->0->>'a', l->0, l->>(-1), (l->2) IS NULL", r#"5|[{"a":"x"}]|x|10|20|true"#),
         (r#"l @> [20], l @> [30], s @> '{"userId": 4}', s ? 'l', l ? 10"#, "true|false|true|true|true"),
         ("proctime() > TIMESTAMP '2020-01-01', json_get_int(j, 'user', 'age')", "true|7"),
     ] {
