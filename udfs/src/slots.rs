@@ -34,7 +34,27 @@ pub(crate) struct Table<S> {
     heap: usize,
 }
 
+/// Asks the processor to fetch `items`, which are about to be used.
+#[inline(always)]
+pub(crate) fn prefetch<T>(items: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of_val(items)).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it neither reads a value nor faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().cast::<i8>().wrapping_add(offset)) };
+    }
+    let _ = items;
+}
+
 impl<S> Table<S> {
+    /// With many keys a row's time goes in waiting for its state. This fetches the slot of a row well after `row`, and
+    /// gives a nearer row and its slot, fetched by now, so that the caller can fetch what that points to.
+    #[inline(always)]
+    pub fn look_ahead(&self, slots: &[u32], row: usize) -> Option<(usize, &S)> {
+        prefetch(std::slice::from_ref(self.slots.get(*slots.get(row + 24)? as usize)?));
+        Some((row + 12, self.slots.get(slots[row + 12] as usize)?))
+    }
+
     /// Changes a slot, keeping count of its heap memory.
     #[inline(always)]
     pub fn update<K: Kernel<Slot = S>, T>(&mut self, _: &K, slot: u32, change: impl FnOnce(&mut S) -> T) -> T {

@@ -1,7 +1,5 @@
 //! Hashes that stay the same across runs, machines and versions, because sketches are saved.
 
-use std::collections::HashSet;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt64Array};
@@ -12,6 +10,7 @@ use datafusion::common::{Result, exec_err};
 use twox_hash::XxHash3_64;
 
 use crate::Value;
+use crate::slots::prefetch;
 
 #[inline]
 pub fn hash_pair(first: u64, second: u64) -> u64 {
@@ -62,19 +61,19 @@ pub fn hash_values(values: &dyn Array) -> Result<UInt64Array> {
 
 /// What a sketch knows of a key: the hashes themselves while they take less room than the sketch's bytes.
 pub enum Seen {
-    Exact(HashSet<u64, BuildHasherDefault<AlreadyHashed>>),
+    Exact(Hashes),
     Sketched(Box<[u8]>),
 }
 
 impl Default for Seen {
     fn default() -> Self {
-        Self::Exact(HashSet::default())
+        Self::Exact(Hashes::default())
     }
 }
 
 impl Seen {
-    /// Roughly what a hash takes in the set, with its share of empty room.
-    pub const BYTES_PER_HASH: usize = 11;
+    /// The most that a hash takes in the set, with its share of free cells.
+    pub const BYTES_PER_HASH: usize = 22;
 
     pub fn state_fields(sketch: &str) -> [(&str, DataType); 2] {
         [("hashes", Vec::<u64>::data_type()), (sketch, DataType::LargeBinary)]
@@ -83,15 +82,23 @@ impl Seen {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Exact(hashes) => hashes.capacity() * Self::BYTES_PER_HASH,
+            Self::Exact(hashes) => size_of_val(&*hashes.cells),
             Self::Sketched(bytes) => bytes.len(),
+        }
+    }
+
+    /// Fetches where `hash` would be in the set.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        if let Self::Exact(hashes) = self {
+            prefetch(hashes.cells.get(hashes.home(hash)..=hashes.home(hash)).unwrap_or_default());
         }
     }
 
     pub fn save<'a>(slots: impl Iterator<Item = &'a Self>) -> Vec<ArrayRef> {
         let parts = slots.map(|seen| match seen {
             Self::Exact(hashes) => {
-                let mut hashes: Vec<u64> = hashes.iter().copied().collect();
+                let mut hashes: Vec<u64> = hashes.iter().collect();
                 hashes.sort_unstable();
                 (Some(hashes), None)
             }
@@ -104,7 +111,13 @@ impl Seen {
     pub fn load(columns: &[ArrayRef], sketch_bytes: usize) -> Result<Vec<Self>> {
         let parts = Vec::<u64>::read(&columns[0]).into_iter().zip(columns[1].as_binary::<i64>());
         let slots = parts.map(|parts| match parts {
-            (Some(hashes), None) => Ok(Self::Exact(hashes.into_iter().collect())),
+            (Some(hashes), None) => {
+                let mut set = Hashes::default();
+                for hash in hashes {
+                    set.insert(hash);
+                }
+                Ok(Self::Exact(set))
+            }
             (None, Some(bytes)) if bytes.len() == sketch_bytes => Ok(Self::Sketched(bytes.into())),
             _ => exec_err!("its saved sketch has another size"),
         });
@@ -112,19 +125,49 @@ impl Seen {
     }
 }
 
+/// A set of hashes, by linear probing. Unlike a general set, it can say which memory a lookup is going to touch.
 #[derive(Default)]
-pub struct AlreadyHashed(u64);
+pub struct Hashes {
+    /// A power of two of them, or none. Zero marks a free one, so the hash 0 is kept as 1.
+    cells: Box<[u64]>,
+    len: usize,
+}
 
-impl Hasher for AlreadyHashed {
-    fn finish(&self) -> u64 {
-        self.0
+impl Hashes {
+    pub fn len(&self) -> usize {
+        self.len
     }
 
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = XxHash3_64::oneshot_with_seed(self.0, bytes);
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        self.cells.iter().copied().filter(|&hash| hash != 0)
     }
 
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        hash as usize & self.cells.len().wrapping_sub(1)
+    }
+
+    /// Whether the hash is new.
+    #[inline]
+    pub fn insert(&mut self, hash: u64) -> bool {
+        if self.len * 4 >= self.cells.len() * 3 {
+            self.grow();
+        }
+        let hash = hash.max(1);
+        let mut at = self.home(hash);
+        while self.cells[at] != hash && self.cells[at] != 0 {
+            at = self.home(at as u64 + 1);
+        }
+        let new = std::mem::replace(&mut self.cells[at], hash) == 0;
+        self.len += usize::from(new);
+        new
+    }
+
+    #[inline(never)]
+    fn grow(&mut self) {
+        let larger = Self { cells: vec![0; (self.cells.len() * 2).max(8)].into(), len: 0 };
+        for hash in std::mem::replace(self, larger).iter() {
+            self.insert(hash);
+        }
     }
 }

@@ -20,6 +20,8 @@ pub type Total<N> = Native<<N as Number>::Total>;
 pub trait Number: ArrowPrimitiveType + Send + Sync {
     /// What sums are kept in.
     type Total: ArrowPrimitiveType;
+    /// Only decimals, which are no wider in a total than alone, can reach the end of its range.
+    const MAY_OVERFLOW: bool = size_of::<Self::Native>() > 8;
 
     fn widen(value: Self::Native) -> Total<Self>;
 

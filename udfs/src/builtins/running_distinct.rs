@@ -17,14 +17,14 @@ const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
 const HIGHEST_RANK: u8 = 49;
 /// The most values that are counted exactly: what a hash set about as large as the registers holds.
-const EXACT: usize = 1_792;
+const EXACT: usize = 1_500;
 
 pub struct RunningDistinct;
 
 impl CallOperator for RunningDistinct {
     fn signature(&self) -> CallSignature {
         let description =
-            "How many distinct values x has had: exact up to 1,792, then estimated by HyperLogLog in 16 KB.";
+            "How many distinct values x has had: exact up to 1,500, then estimated by HyperLogLog in 16 KB.";
         CallSignature::new("running_distinct", description).per_row("x").columns(["running_distinct"])
     }
 
@@ -67,14 +67,15 @@ impl Distinct {
     #[inline]
     fn add(&mut self, hash: u64) {
         match &mut self.seen {
-            Seen::Exact(hashes) if hashes.len() < EXACT => self.estimate += f64::from(hashes.insert(hash)),
-            Seen::Exact(hashes) if hashes.contains(&hash) => {}
             Seen::Exact(hashes) => {
-                let mut registers = vec![0; REGISTERS];
-                for &hash in hashes.iter().chain([&hash]) {
-                    raise(&mut registers, hash);
+                self.estimate += f64::from(hashes.insert(hash));
+                if hashes.len() > EXACT {
+                    let mut registers = vec![0; REGISTERS];
+                    for hash in hashes.iter() {
+                        raise(&mut registers, hash);
+                    }
+                    *self = Self::new(Seen::Sketched(registers.into()), self.estimate);
                 }
-                *self = Self::new(Seen::Sketched(registers.into()), self.estimate + 1.0);
             }
             Seen::Sketched(registers) => {
                 let closed = raise(registers, hash);
@@ -92,7 +93,10 @@ impl Kernel for RunningDistinct {
 
     fn process(&self, table: &mut Table<Distinct>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let hashes = hash_values(&rows.arguments[0])?;
-        let counts = rows.slots.iter().zip(&hashes).map(|(&slot, hash)| {
+        let counts = rows.slots.iter().zip(&hashes).enumerate().map(|(row, (&slot, hash))| {
+            if let Some((later, distinct)) = table.look_ahead(rows.slots, row) {
+                distinct.seen.prefetch(hashes.value(later));
+            }
             table.update(self, slot, |distinct| {
                 if let Some(hash) = hash {
                     distinct.add(hash);

@@ -1,8 +1,9 @@
 //! `running_percentile`: a percentile of each key's values so far, from a histogram of bounded size.
 //!
-//! Each distinct value starts with a bucket of its own, so answers are exact. When there are too many buckets, a pass
-//! merges light neighbours, leaving them finer toward the two ends as a t-digest does; a bucket that grows too heavy
-//! is split again. Buckets never overlap, so a cursor can stay on the one with the answer and move a step at a time.
+//! The first values are simply kept in order. Then each distinct value gets a bucket, so answers are still exact.
+//! When there are too many buckets, a pass merges light neighbours, leaving them finer toward the two ends as a
+//! t-digest does; a bucket that grows too heavy is split again. Buckets never overlap, so a cursor can stay on the one
+//! with the answer and move a step at a time.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::number::numeric_argument;
 use crate::record::read_state;
-use crate::slots::{Kernel, Slots, Table};
+use crate::slots::{Kernel, Slots, Table, prefetch};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Record, Rows};
 
 const MOST_BUCKETS: usize = 500;
@@ -58,6 +59,8 @@ struct Bucket {
 
 #[derive(Default)]
 struct Histogram {
+    /// The values in order while there are no more than [`MOST_BUCKETS`]: a third of the memory to search and shift.
+    few: Vec<f64>,
     buckets: Vec<Bucket>,
     count: u64,
     cursor: usize,
@@ -103,8 +106,23 @@ fn between(low: f64, high: f64, fraction: f64) -> f64 {
 }
 
 impl Histogram {
+    fn all_buckets(&self) -> impl Iterator<Item = Bucket> {
+        let equal = self.few.chunk_by(|a, b| a.to_bits() == b.to_bits());
+        equal
+            .map(|equal| Bucket { low: equal[0], high: equal[0], count: equal.len() as u64 })
+            .chain(self.buckets.iter().copied())
+    }
+
     fn add(&mut self, value: f64) {
         let value = if value.is_nan() { f64::NAN } else { value };
+        if self.buckets.is_empty() && self.few.len() < MOST_BUCKETS {
+            self.few.insert(self.few.partition_point(|other| other.total_cmp(&value).is_le()), value);
+            self.count += 1;
+            return;
+        }
+        if self.buckets.is_empty() {
+            (self.buckets, self.few) = (self.all_buckets().collect(), Vec::new());
+        }
         let index = self.buckets.partition_point(|bucket| bucket.high.total_cmp(&value).is_lt());
         self.count += 1;
         let (length, before_cursor) = (self.buckets.len(), index < self.cursor);
@@ -146,6 +164,9 @@ impl Histogram {
     fn percentile(&mut self, p: f64) -> Option<f64> {
         let position = p * self.count.checked_sub(1)? as f64;
         let rank = (position as u64).min(self.count - 1);
+        if let Some(&low) = self.few.get(rank as usize) {
+            return Some(between(low, *self.few.get(rank as usize + 1).unwrap_or(&low), position - rank as f64));
+        }
         while rank < self.below {
             self.cursor -= 1;
             self.below -= self.buckets[self.cursor].count;
@@ -169,7 +190,10 @@ impl Kernel for Percentile {
 
     fn process(&self, table: &mut Table<Histogram>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let values = rows.slots.iter().zip(rows.arguments[0].as_primitive::<Float64Type>());
-        let percentiles = values.map(|(&slot, value)| {
+        let percentiles = values.enumerate().map(|(row, (&slot, value))| {
+            if let Some((_, histogram)) = table.look_ahead(rows.slots, row) {
+                prefetch(&histogram.few);
+            }
             table.update(self, slot, |histogram| {
                 if let Some(value) = value {
                     histogram.add(value);
@@ -182,7 +206,7 @@ impl Kernel for Percentile {
 
     fn save(&self, slots: &[&Histogram]) -> Result<Vec<ArrayRef>> {
         let parts =
-            |slot: &&Histogram| slot.buckets.iter().map(|bucket| (bucket.low, bucket.high, bucket.count)).collect();
+            |slot: &&Histogram| slot.all_buckets().map(|bucket| (bucket.low, bucket.high, bucket.count)).collect();
         Ok(Saved::write_rows(slots.iter().map(parts).collect::<Vec<Saved>>().iter().map(Some)))
     }
 
@@ -192,12 +216,19 @@ impl Kernel for Percentile {
                 return exec_err!("its saved histogram is damaged");
             }
             let buckets = (0..counts.len()).map(|at| Bucket { low: lows[at], high: highs[at], count: counts[at] });
-            Ok(Histogram { buckets: buckets.collect(), count: counts.iter().sum(), cursor: 0, below: 0 })
+            let mut histogram = Histogram { count: counts.iter().sum(), ..Histogram::default() };
+            if histogram.count <= MOST_BUCKETS as u64 {
+                histogram.few =
+                    buckets.flat_map(|bucket| std::iter::repeat_n(bucket.low, bucket.count as usize)).collect();
+            } else {
+                histogram.buckets = buckets.collect();
+            }
+            Ok(histogram)
         });
         histograms.collect()
     }
 
     fn heap_bytes(slot: &Histogram) -> usize {
-        slot.buckets.capacity() * size_of::<Bucket>()
+        slot.few.capacity() * size_of::<f64>() + slot.buckets.capacity() * size_of::<Bucket>()
     }
 }

@@ -89,7 +89,8 @@ impl<N: Number> Kernel for Statistics<N> {
     fn process(&self, table: &mut Table<Moments<N>>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let mut summaries = SummaryColumns::<N>::new(&self.types, &self.needed, rows.slots.len());
         let mut squares = Needed::new(self.needed[5], rows.slots.len());
-        for (&slot, value) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()) {
+        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+            table.look_ahead(rows.slots, row);
             let moments = &mut table.slots[slot as usize];
             if !self.exclude_current {
                 moments.add(value)?;

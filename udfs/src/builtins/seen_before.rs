@@ -64,7 +64,7 @@ impl Filter {
                 let repeated = !hashes.insert(hash);
                 if hashes.len() * Seen::BYTES_PER_HASH > self.bytes {
                     let mut bits = vec![0; self.bytes];
-                    for &hash in hashes.iter() {
+                    for hash in hashes.iter() {
                         self.set_bits(&mut bits, hash);
                     }
                     *seen = Seen::Sketched(bits.into());
@@ -95,6 +95,9 @@ impl Kernel for Filter {
     fn process(&self, table: &mut Table<Seen>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let hashes = hash_values(&rows.arguments[0])?;
         let repeats = BooleanBuffer::collect_bool(hashes.len(), |row| {
+            if let Some((later, seen)) = table.look_ahead(rows.slots, row) {
+                seen.prefetch(hashes.value(later));
+            }
             hashes.is_valid(row) && table.update(self, rows.slots[row], |seen| self.add(seen, hashes.value(row)))
         });
         Ok(vec![Arc::new(BooleanArray::new(repeats, None))])

@@ -1,5 +1,6 @@
 //! Sums, averages and extremes: the running state, and the output columns that several built-ins share.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, Int64Array, NullArray};
@@ -10,14 +11,9 @@ use super::number::{Native, Number, NumberTypes, Total, array_of, null_where_zer
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, Emitter, Rows};
 
-/// Adds totals. Only decimals can reach the end of their range.
 #[inline(always)]
 pub fn add<N: Number>(left: Total<N>, right: Total<N>) -> Result<Total<N>, Overflow> {
-    if matches!(N::DATA_TYPE, DataType::Decimal128(..) | DataType::Decimal256(..)) {
-        left.add_checked(right).map_err(|_| Overflow)
-    } else {
-        Ok(left.add_wrapping(right))
-    }
+    if N::MAY_OVERFLOW { left.add_checked(right).map_err(|_| Overflow) } else { Ok(left.add_wrapping(right)) }
 }
 
 /// A sum of decimals that left its range. It has no size, so that loops which return it stay tight.
@@ -64,8 +60,8 @@ impl<N: Number> Summary<N> {
     pub fn merge(self, other: Self) -> Result<Self, Overflow> {
         Ok(Self {
             total: add::<N>(self.total, other.total)?,
-            min: if other.min.is_lt(self.min) { other.min } else { self.min },
-            max: if other.max.is_gt(self.max) { other.max } else { self.max },
+            min: select_unpredictable(other.min.is_lt(self.min), other.min, self.min),
+            max: select_unpredictable(other.max.is_gt(self.max), other.max, self.max),
         })
     }
 }
@@ -213,7 +209,8 @@ impl<N: Number> Kernel for RunningTotal<N> {
 
     fn process(&self, table: &mut Table<Self::Slot>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let mut columns = SummaryColumns::<N>::new(&self.types, &self.needed, rows.slots.len());
-        for (&slot, value) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()) {
+        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+            table.look_ahead(rows.slots, row);
             let (total, count) = &mut table.slots[slot as usize];
             if let Some(value) = value {
                 *total = add::<N>(*total, N::widen(value))?;

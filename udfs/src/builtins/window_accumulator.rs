@@ -2,7 +2,8 @@
 //!
 //! A key's values are cut into blocks of `size`, so a window is the end of one block and the start of the next. When a
 //! block fills, each of its endings is summarised once; a window then merges two summaries. Nothing is ever subtracted,
-//! so a huge float leaves no trace once it is out of the window.
+//! so a huge float leaves no trace once it is out of the window. A short window is just added up afresh, which is
+//! quicker than fetching summaries from memory.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::number::{Number, NumberTypes, array_of, with_number};
 use super::totals::{Needed, Overflow, Summary, SummaryColumns};
-use crate::slots::{Kernel, Slots, Table};
+use crate::slots::{Kernel, Slots, Table, prefetch};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
 pub struct WindowAccumulator;
@@ -53,23 +54,22 @@ struct Windows<N> {
     number: PhantomData<N>,
 }
 
-#[repr(align(64))]
-struct Window<N: Number> {
-    /// A ring of up to `size`: the newest block before `next`, what is left of the older one from there on.
-    cells: Vec<Cell<N>>,
-    next: usize,
-    newest: Summary<N>,
-}
+/// The longest window that is added up afresh for each row.
+const SHORT: usize = 24;
 
-struct Cell<N: Number> {
-    value: N::Native,
-    /// The older block from this cell to its end.
-    ending: Summary<N>,
+#[repr(C)]
+struct Window<N: Number> {
+    /// Up to `size` values: the newest block before `next`, what is left of the older one from there on.
+    ring: Vec<N::Native>,
+    next: usize,
+    /// The older block from each place to its end. This and `newest` are not kept for a short window.
+    endings: Vec<Summary<N>>,
+    newest: Summary<N>,
 }
 
 impl<N: Number> Default for Window<N> {
     fn default() -> Self {
-        Self { cells: vec![], next: 0, newest: Summary::default() }
+        Self { ring: vec![], next: 0, endings: vec![], newest: Summary::default() }
     }
 }
 
@@ -77,45 +77,70 @@ impl<N: Number> Window<N> {
     #[inline(always)]
     fn add(&mut self, value: Option<N::Native>, size: usize) -> Result<(), Overflow> {
         let Some(value) = value else { return Ok(()) };
-        match self.cells.get_mut(self.next) {
-            Some(cell) => cell.value = value,
+        match self.ring.get_mut(self.next) {
+            Some(oldest) => *oldest = value,
             None => self.extend(value, size),
         }
-        self.newest = self.newest.with(value)?;
-        self.next += 1;
-        if self.next == size {
-            (self.next, self.newest) = (0, Summary::default());
-            self.summarise_endings()?;
+        self.next = if self.next + 1 == size { 0 } else { self.next + 1 };
+        match self.next {
+            _ if size <= SHORT => {}
+            0 => self.summarise()?,
+            _ => self.newest = self.newest.with(value)?,
         }
         Ok(())
     }
 
     fn extend(&mut self, value: N::Native, size: usize) {
-        let length = self.cells.len();
-        if length == self.cells.capacity() {
-            self.cells.reserve_exact((length * 3).max(2).min(size - length));
+        let length = self.ring.len();
+        if length == self.ring.capacity() {
+            self.ring.reserve_exact(length.max(SHORT).min(size - length));
         }
-        self.cells.push(Cell { value, ending: Summary::default() });
+        self.ring.push(value);
     }
 
-    fn summarise_endings(&mut self) -> Result<(), Overflow> {
+    /// Works out `newest` and `endings` from the values.
+    fn summarise(&mut self) -> Result<(), Overflow> {
+        self.newest = summary_of(&self.ring[..self.next])?;
+        if self.next < self.ring.len() {
+            self.endings.resize(self.ring.len(), Summary::default());
+        }
         let mut ending = Summary::default();
-        for cell in self.cells[self.next..].iter_mut().rev() {
-            ending = ending.with(cell.value)?;
-            cell.ending = ending;
+        for place in (self.next..self.ring.len()).rev() {
+            ending = ending.with(self.ring[place])?;
+            self.endings[place] = ending;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn summary(&self) -> Result<Summary<N>, Overflow> {
-        self.cells.get(self.next).map_or(Ok(self.newest), |cell| cell.ending.merge(self.newest))
+    fn summary(&self, size: usize) -> Result<Summary<N>, Overflow> {
+        if size <= SHORT {
+            return summary_of(&self.ring);
+        }
+        self.endings.get(self.next).map_or(Ok(self.newest), |ending| ending.merge(self.newest))
+    }
+
+    /// Fetches what the next value will touch.
+    #[inline(always)]
+    fn prefetch(&self, size: usize) {
+        if size <= SHORT {
+            prefetch(&self.ring);
+            prefetch(&self.ring[self.ring.len().saturating_sub(1)..]);
+        } else {
+            prefetch(&self.ring[self.next.saturating_sub(1)..self.next]);
+            prefetch(self.endings.get(self.next + 1..self.next + 2).unwrap_or_default());
+        }
     }
 
     fn values(&self) -> impl Iterator<Item = N::Native> {
-        let (newest, older) = self.cells.split_at(self.next);
-        older.iter().chain(newest).map(|cell| cell.value)
+        let (newest, older) = self.ring.split_at(self.next);
+        older.iter().chain(newest).copied()
     }
+}
+
+#[inline(always)]
+fn summary_of<N: Number>(values: &[N::Native]) -> Result<Summary<N>, Overflow> {
+    values.iter().try_fold(Summary::default(), |summary, &value| summary.with(value))
 }
 
 impl<N: Number> Kernel for Windows<N> {
@@ -124,15 +149,18 @@ impl<N: Number> Kernel for Windows<N> {
     fn process(&self, table: &mut Table<Window<N>>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let mut summaries = SummaryColumns::<N>::new(&self.types, &self.needed[1..], rows.slots.len());
         let (mut lengths, mut items) = (Needed::new(self.needed[0], rows.slots.len()), vec![]);
-        for (&slot, value) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()) {
+        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+            if let Some((_, window)) = table.look_ahead(rows.slots, row) {
+                window.prefetch(self.size);
+            }
             table.update(self, slot, |window| {
                 if !self.exclude_current {
                     window.add(value, self.size)?;
                 }
-                summaries.push(window.summary()?, window.cells.len() as i64);
+                summaries.push(window.summary(self.size)?, window.ring.len() as i64);
                 lengths.push(|| {
                     items.extend(window.values());
-                    window.cells.len()
+                    window.ring.len()
                 });
                 if self.exclude_current { window.add(value, self.size) } else { Ok(()) }
             })?;
@@ -147,7 +175,7 @@ impl<N: Number> Kernel for Windows<N> {
     }
 
     fn save(&self, slots: &[&Window<N>]) -> Result<Vec<ArrayRef>> {
-        let lengths = slots.iter().map(|window| window.cells.len()).collect();
+        let lengths = slots.iter().map(|window| window.ring.len()).collect();
         let items = slots.iter().flat_map(|window| window.values()).collect();
         let in_newest = Int64Array::from_iter_values(slots.iter().map(|window| window.next as i64));
         Ok(vec![list_of::<N>(lengths, items, &self.types.input)?, Arc::new(in_newest)])
@@ -163,18 +191,17 @@ impl<N: Number> Kernel for Windows<N> {
                     return exec_err!("its saved state is for another size");
                 }
                 let (older, newest) = values.split_at(values.len() - next);
-                let cells =
-                    newest.iter().chain(older).map(|&value| Cell { value, ending: Summary::default() }).collect();
-                let newest = newest.iter().try_fold(Summary::default(), |summary, &value| summary.with(value))?;
-                let mut window = Window { cells, next, newest };
-                window.summarise_endings()?;
+                let mut window = Window { ring: [newest, older].concat(), next, ..Window::default() };
+                if self.size > SHORT {
+                    window.summarise()?;
+                }
                 Ok(window)
             });
         windows.collect()
     }
 
     fn heap_bytes(window: &Window<N>) -> usize {
-        window.cells.capacity() * size_of::<Cell<N>>()
+        window.ring.capacity() * size_of::<N::Native>() + window.endings.capacity() * size_of::<Summary<N>>()
     }
 }
 

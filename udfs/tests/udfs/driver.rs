@@ -58,7 +58,10 @@ impl Input {
     pub fn random(seed: u64) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let slots = (0..300).map(|_| random.random_range(0..5).min(random.random_range(0..9))).collect();
-        Self { slots, values: (0..300).map(|_| random.random_bool(0.8).then(|| random.random_range(-50..50))).collect() }
+        Self {
+            slots,
+            values: (0..300).map(|_| random.random_bool(0.8).then(|| random.random_range(-50..50))).collect(),
+        }
     }
 
     /// For each row, the values of its key up to it, or up to just before it.
@@ -78,7 +81,8 @@ pub fn run(call: &BoundCall, slots: &[u32], arguments: &[ArrayRef]) -> Result<Ve
     let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
     let whole = run_in_batches(call, slots, &arguments, || (slots.len(), false))?;
     let mut random = StdRng::seed_from_u64(1);
-    let cut = run_in_batches(call, slots, &arguments, || (random.random_range(0..slots.len() / 10 + 3), random.random()))?;
+    let cut =
+        run_in_batches(call, slots, &arguments, || (random.random_range(0..slots.len() / 10 + 3), random.random()))?;
     assert_eq!(whole, cut);
     Ok(whole)
 }

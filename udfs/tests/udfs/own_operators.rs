@@ -29,7 +29,12 @@ impl RowOperator for Chunks {
         Ok(if self.declares_emits { binding.emits().replaces_row() } else { binding })
     }
 
-    fn on_row(&self, state: &mut Self::State, (word, size): (String, u64), row: &mut RowContext<Self::Output>) -> Result<()> {
+    fn on_row(
+        &self,
+        state: &mut Self::State,
+        (word, size): (String, u64),
+        row: &mut RowContext<Self::Output>,
+    ) -> Result<()> {
         assert_ne!(word, "panic", "as asked");
         if word == "fail" {
             return exec_err!("as asked");

@@ -24,7 +24,8 @@ fn assert_summaries(columns: &[ArrayRef], windows: &[Vec<f64>]) {
 
 #[test]
 fn running_stats_match_the_definitions() {
-    for (seed, data_type) in [DataType::Int16, DataType::Int64, DataType::Float32, DataType::Float64].iter().enumerate() {
+    for (seed, data_type) in [DataType::Int16, DataType::Int64, DataType::Float32, DataType::Float64].iter().enumerate()
+    {
         let (input, exclude) = (Input::random(seed as u64), seed % 3 == 0);
         let values = cast(&integers(input.values.clone()), data_type).unwrap();
         let stats = run_over("running_stats", vec![constant("exclude_current", exclude)], &input.slots, values.clone());
@@ -33,7 +34,8 @@ fn running_stats_match_the_definitions() {
         assert_eq!(stats[2].data_type(), data_type);
         let deviation = |values: &Vec<f64>| {
             let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
-            (count > 1.0).then(|| (values.iter().map(|x| (x - sum / count).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
+            (count > 1.0)
+                .then(|| (values.iter().map(|x| (x - sum / count).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
         };
         assert_close(&stats[5], histories.iter().map(deviation));
         if !exclude {
@@ -75,7 +77,7 @@ fn a_sum_that_does_not_fit_is_an_error_but_its_average_is_not() {
 
 #[test]
 fn window_accumulator_matches_the_definition() {
-    for (size, exclude) in [(1, false), (2, true), (7, false), (20, true), (1_000_000, false)] {
+    for (size, exclude) in [(1, false), (2, true), (7, false), (25, true), (31, false), (1_000_000, false)] {
         let input = Input::random(size as u64);
         let constants = vec![constant("size", size as i64), constant("exclude_current", exclude)];
         let columns = run_over("window_accumulator", constants, &input.slots, integers(input.values.clone())).unwrap();
@@ -90,10 +92,14 @@ fn window_accumulator_matches_the_definition() {
 
 #[test]
 fn a_huge_value_leaves_no_trace_in_the_window() {
-    let values = floats((0..40).map(|row| if row == 4 { 1e20 } else if row == 9 { f64::NAN } else { 0.1 * row as f64 }));
-    let sums = &run_over("window_accumulator", vec![constant("size", 3)], &[0; 40], values).unwrap()[1];
-    assert_close(&sums.slice(7, 2), [Some(1.8), Some(2.1)]);
-    assert_close(&sums.slice(12, 28), (12..40).map(|row| Some(0.3 * (row - 1) as f64)));
+    let mut values: Vec<f64> = (0..200).map(|row| 0.1 * f64::from(row)).collect();
+    (values[4], values[9]) = (f64::NAN, 1e20);
+    for size in [3, 30] {
+        let columns =
+            run_over("window_accumulator", vec![constant("size", size as i64)], &[0; 200], floats(values.clone()));
+        let sums = values[10..].windows(size).map(|window| Some(window.iter().sum()));
+        assert_close(&columns.unwrap()[1].slice(9 + size, 191 - size), sums);
+    }
 }
 
 #[test]
@@ -124,7 +130,10 @@ fn filters_keep_the_right_rows() {
     assert_eq!(kept("deduplicate", &[]), ["0", "2"]);
     assert_eq!(kept("throttle", &[constant("d", 3)]), ["0", "2", "3", "5", "6"]);
     assert_eq!(kept("throttle", &[constant("d", ScalarValue::new_interval_mdn(0, 0, 3_000_001))]), ["0", "2", "4"]);
-    assert_eq!((kept("sample", &[constant("fraction", 0)]).len(), kept("sample", &[constant("fraction", 1)]).len()), (0, 7));
+    assert_eq!(
+        (kept("sample", &[constant("fraction", 0)]).len(), kept("sample", &[constant("fraction", 1)]).len()),
+        (0, 7)
+    );
 }
 
 #[test]
@@ -163,7 +172,8 @@ fn fold_widens_and_follows_each_key() {
 fn fold_keeps_text_decimals_and_null() {
     let text = |values: Vec<Option<&str>>| Arc::new(StringArray::from(values)) as ArrayRef;
     let (initial, x) = (text(vec![Some(">"); 5]), text(vec![Some("a"), Some("b"), Some("c"), None, Some("d")]));
-    let joined = datafusion::logical_expr::binary_expr(col("acc"), datafusion::logical_expr::Operator::StringConcat, col("x"));
+    let joined =
+        datafusion::logical_expr::binary_expr(col("acc"), datafusion::logical_expr::Operator::StringConcat, col("x"));
     let call = fold(&initial, &x, joined);
     assert_eq!(as_text(&run(&call, &[0, 1, 0, 1, 1], &[initial, x]).unwrap()[0]), [">a", ">b", ">ac", "", ""]);
 
