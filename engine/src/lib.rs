@@ -1,0 +1,17 @@
+//! Streaming SQL on Apache Arrow, in one process.
+#![allow(dead_code, unused_imports)]
+
+mod connectors;
+mod delta;
+mod error;
+mod operators;
+mod plan;
+mod pool;
+mod runtime;
+mod state;
+mod storage;
+mod time;
+
+pub use arrow;
+pub use datafusion;
+pub use error::{Error, Location, Report, Result};

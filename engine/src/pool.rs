@@ -1,0 +1,174 @@
+//! The worker threads. Whoever waits for a task works meanwhile, so `n` threads means `n - 1` workers and the caller.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::error::{Error, Result};
+
+/// The stack of every thread that plans or evaluates expressions, both of which recurse.
+pub const STACK_BYTES: usize = 64 << 20;
+
+/// A handle to the workers, which stop when the last handle goes.
+#[derive(Clone)]
+pub struct Pool(Arc<Workers>);
+
+struct Workers {
+    queue: Arc<Queue>,
+    threads: usize,
+    started: std::sync::Once,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The tasks that wait, and whether the pool has closed.
+    state: Mutex<(VecDeque<Weak<dyn Runnable>>, bool)>,
+    wake: Condvar,
+}
+
+trait Runnable: Send + Sync {
+    /// Does the work, unless someone else has begun it.
+    fn run(&self);
+}
+
+enum Stage<T> {
+    Waiting(Box<dyn FnOnce() -> Result<T> + Send>),
+    Running,
+    Done(Result<T>),
+}
+
+struct Work<T> {
+    stage: Mutex<Stage<T>>,
+    done: Condvar,
+}
+
+/// Work that may run on another thread. Dropping it before it starts cancels it.
+pub struct Task<T> {
+    work: Arc<Work<T>>,
+    queue: Arc<Queue>,
+}
+
+impl<T: Send> Runnable for Work<T> {
+    fn run(&self) {
+        let mut stage = self.stage.lock();
+        match std::mem::replace(&mut *stage, Stage::Running) {
+            Stage::Waiting(work) => {
+                drop(stage);
+                let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)));
+                *self.stage.lock() = Stage::Done(result);
+                self.done.notify_all();
+            }
+            other => *stage = other,
+        }
+    }
+}
+
+impl Queue {
+    fn serve(&self) {
+        loop {
+            let mut state = self.state.lock();
+            self.wake.wait_while(&mut state, |(tasks, closed)| tasks.is_empty() && !*closed);
+            let Some(task) = state.0.pop_front() else { return };
+            drop(state);
+            if let Some(task) = task.upgrade() {
+                task.run();
+            }
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Self {
+        Self(Arc::new(Workers { queue: Arc::default(), threads: threads.max(1), started: std::sync::Once::new() }))
+    }
+
+    pub fn threads(&self) -> usize {
+        self.0.threads
+    }
+
+    /// Queues work whose result is wanted later, such as decoding ahead. With one thread it runs when it is joined.
+    pub fn ahead<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
+        self.spawn(Box::new(work), VecDeque::push_back)
+    }
+
+    /// Applies `work` to every item, in parallel and before any work [`ahead`](Self::ahead). Keeps their order.
+    pub fn map<I: Send + 'static, T: Send + 'static>(
+        &self,
+        items: Vec<I>,
+        work: impl Fn(I) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>> {
+        if items.len() == 1 || self.threads() == 1 {
+            return items.into_iter().map(work).collect();
+        }
+        let work = Arc::new(work);
+        let task = |item| {
+            let work = work.clone();
+            self.spawn(Box::new(move || work(item)), VecDeque::push_front)
+        };
+        // Workers take the last item first and the caller the first, so they meet in the middle.
+        let tasks: Vec<_> = items.into_iter().map(task).collect();
+        tasks.iter().for_each(|task| task.work.run());
+        tasks.into_iter().map(Task::join).collect()
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        work: Box<dyn FnOnce() -> Result<T> + Send>,
+        enqueue: fn(&mut VecDeque<Weak<dyn Runnable>>, Weak<dyn Runnable>),
+    ) -> Task<T> {
+        let work = Arc::new(Work { stage: Mutex::new(Stage::Waiting(work)), done: Condvar::new() });
+        let queue = self.0.queue.clone();
+        if self.threads() > 1 {
+            self.0.started.call_once(|| {
+                for _ in 1..self.threads() {
+                    let queue = queue.clone();
+                    let worker = std::thread::Builder::new().name("tailrace-worker".into()).stack_size(STACK_BYTES);
+                    // Without a worker the caller does the work itself.
+                    let _ = worker.spawn(move || queue.serve());
+                }
+            });
+            enqueue(&mut queue.state.lock().0, Arc::downgrade(&work) as Weak<dyn Runnable>);
+            queue.wake.notify_one();
+        }
+        Task { work, queue }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        *self.queue.state.lock() = (VecDeque::new(), true);
+        self.queue.wake.notify_all();
+    }
+}
+
+impl std::fmt::Debug for Pool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Pool({})", self.threads())
+    }
+}
+
+impl<T: Send> Task<T> {
+    pub fn is_done(&self) -> bool {
+        matches!(*self.work.stage.lock(), Stage::Done(_))
+    }
+
+    /// The result. Runs the task here if nobody has begun it, and other tasks while someone else runs this one.
+    pub fn join(self) -> Result<T> {
+        self.work.run();
+        while !self.is_done() {
+            let Some(other) = self.queue.state.lock().0.pop_front() else { break };
+            if let Some(other) = other.upgrade() {
+                other.run();
+            }
+        }
+        let mut stage = self.work.stage.lock();
+        loop {
+            if let Stage::Done(result) = std::mem::replace(&mut *stage, Stage::Running) {
+                return result;
+            }
+            self.work.done.wait(&mut stage);
+        }
+    }
+}

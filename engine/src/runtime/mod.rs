@@ -1,0 +1,1 @@
+//! What runs plans: steps, shards and scans.

@@ -1,0 +1,22 @@
+//! The containers beneath every operator. All address their entries by dense `u32` slots and know what changed
+//! since the last snapshot.
+
+mod cells;
+mod column;
+mod keys;
+mod rows;
+mod saving;
+mod slots;
+mod sorted;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use cells::{Cell, Cells, Codec};
+pub use column::Column;
+pub use keys::{Interned, KeyTable, shard_of_rows};
+pub use rows::{RowSet, RowStore, SortKey};
+pub use saving::{Piece, Purpose, Restored, SavedRows, Saver};
+pub use slots::{ABSENT, Slots};
+pub use sorted::SortedSlots;
+pub use timers::Timers;

@@ -1,0 +1,162 @@
+//! Whole rows kept by slot, copied out of their batches so that they hold no more memory than they need.
+
+use std::cmp::Ordering;
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use hashbrown::HashTable;
+
+use super::{ABSENT, Cell, Cells, Column, Interned, Slots};
+use crate::error::Result;
+
+/// A column to order by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SortKey {
+    pub column: usize,
+    pub options: SortOptions,
+}
+
+impl SortKey {
+    /// Ascending, NULLs last.
+    pub fn ascending(column: usize) -> Self {
+        Self { column, options: SortOptions { descending: false, nulls_first: false } }
+    }
+
+    #[inline]
+    pub fn compare(&self, left: Cell<'_>, right: Cell<'_>) -> Ordering {
+        let null = left == Cell::Null || right == Cell::Null;
+        let reversed = if null { !self.options.nulls_first } else { self.options.descending };
+        if reversed { right.cmp(&left) } else { left.cmp(&right) }
+    }
+}
+
+#[derive(Debug)]
+pub struct RowStore {
+    pub columns: Vec<Column>,
+    pub slots: Slots,
+}
+
+impl RowStore {
+    pub fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
+        Ok(Self { columns: types.into_iter().map(Column::new).collect::<Result<_>>()?, slots: Slots::default() })
+    }
+
+    /// Keeps `rows` rows, and gives their slots.
+    pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let slots: Vec<u32> = (0..rows).map(|_| self.slots.allocate()).collect();
+        self.columns.iter_mut().zip(columns).try_for_each(|(column, array)| column.write(&slots, array))?;
+        Ok(slots)
+    }
+
+    pub fn encode(&self, columns: &[ArrayRef]) -> Result<Vec<Cells>> {
+        self.columns.iter().zip(columns).map(|(column, array)| column.encode(array)).collect()
+    }
+
+    /// Keeps one row of [encoded](Self::encode) columns.
+    pub fn insert_row(&mut self, cells: &[Cells], row: usize) -> u32 {
+        let slot = self.slots.allocate();
+        self.columns.iter_mut().zip(cells).for_each(|(column, cells)| column.put(slot, cells.get(row)));
+        slot
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: u32) {
+        self.columns.iter_mut().filter(|column| column.holds_long_values()).for_each(|column| column.clear(slot));
+        self.slots.free(slot);
+    }
+
+    /// The rows in `slots`; [`ABSENT`] gives a row of NULLs.
+    pub fn read(&self, slots: &[u32]) -> Result<Vec<ArrayRef>> {
+        self.columns.iter().map(|column| column.read(slots)).collect()
+    }
+
+    #[inline]
+    pub fn compare(&self, left: u32, right: u32, order: &[SortKey]) -> Ordering {
+        let by = |key: &SortKey| key.compare(self.columns[key.column].get(left), self.columns[key.column].get(right));
+        order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+    }
+
+    /// Compares a kept row with one of encoded columns.
+    #[inline]
+    pub fn compare_with(&self, slot: u32, cells: &[Cells], row: usize, order: &[SortKey]) -> Ordering {
+        let by = |key: &SortKey| key.compare(self.columns[key.column].get(slot), cells[key.column].get(row));
+        order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.slots.bytes() + self.columns.iter().map(Column::bytes).sum::<usize>()
+    }
+}
+
+/// Distinct rows, found by their values: what a withdrawal needs. Callers keep their counts by slot.
+#[derive(Debug)]
+pub struct RowSet {
+    /// Read and save through this, but add and remove through the set.
+    pub rows: RowStore,
+    index: HashTable<u32>,
+    hashes: Vec<u64>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl RowSet {
+    pub fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
+        Ok(Self { rows: RowStore::new(types)?, index: HashTable::new(), hashes: Vec::new(), hasher: Default::default() })
+    }
+
+    #[inline]
+    fn lookup(&self, cells: &[Cells], row: usize) -> (u64, Option<u32>) {
+        let mut hasher = self.hasher.build_hasher();
+        cells.iter().for_each(|cells| cells.get(row).hash(&mut hasher));
+        let hash = hasher.finish();
+        let matches = |&slot: &u32| {
+            self.hashes[slot as usize] == hash
+                && self.rows.columns.iter().zip(cells).all(|(column, cells)| column.get(slot) == cells.get(row))
+        };
+        (hash, self.index.find(hash, matches).copied())
+    }
+
+    /// The slot of each of `rows` rows, adding those that are new.
+    pub fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Interned> {
+        let cells = self.rows.encode(columns)?;
+        let mut interned = Interned { slots: Vec::with_capacity(rows), fresh_rows: Vec::new() };
+        for row in 0..rows {
+            let (hash, found) = self.lookup(&cells, row);
+            interned.slots.push(found.unwrap_or_else(|| {
+                let slot = self.rows.insert_row(&cells, row);
+                self.hashes.resize(self.rows.slots.end(), 0);
+                self.hashes[slot as usize] = hash;
+                self.index.insert_unique(hash, slot, |&slot| self.hashes[slot as usize]);
+                interned.fresh_rows.push(row as u32);
+                slot
+            }));
+        }
+        Ok(interned)
+    }
+
+    /// The slot of each of `rows` rows, or [`ABSENT`].
+    pub fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let cells = self.rows.encode(columns)?;
+        Ok((0..rows).map(|row| self.lookup(&cells, row).1.unwrap_or(ABSENT)).collect())
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        if let Ok(entry) = self.index.find_entry(self.hashes[slot as usize], |&other| other == slot) {
+            entry.remove();
+            self.rows.remove(slot);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes() + self.index.allocation_size() + 8 * self.hashes.capacity()
+    }
+}

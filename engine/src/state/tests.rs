@@ -1,0 +1,134 @@
+//! The containers against the standard library's.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::compute::{cast, take};
+use arrow::datatypes::*;
+use rand::prelude::*;
+
+use super::*;
+
+fn columns_of_every_form() -> Vec<ArrayRef> {
+    let numbers: ArrayRef = Arc::new(Int64Array::from(vec![Some(0), Some(7), None, Some(100)]));
+    let types = [
+        DataType::Boolean,
+        DataType::Int8,
+        DataType::UInt16,
+        DataType::Date32,
+        DataType::UInt64,
+        DataType::Float32,
+        DataType::Decimal128(20, 2),
+        DataType::Decimal256(50, 2),
+        DataType::Utf8,
+        DataType::Timestamp(TimeUnit::Millisecond, Some("+01:00".into())),
+        DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)),
+        DataType::new_list(DataType::Int64, true),
+    ];
+    let mut columns: Vec<ArrayRef> = types.iter().map(|to| cast(&numbers, to).unwrap()).collect();
+    columns.push(Arc::new(Float64Array::from(vec![Some(-1.5), Some(f64::INFINITY), None, Some(f64::NAN)])));
+    columns.push(Arc::new(StringViewArray::from(vec![Some(""), Some("longer than twelve bytes"), None, Some("é")])));
+    let mut map = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
+    for row in 0..4 {
+        map.keys().append_value("k");
+        map.values().append_value(row);
+        map.append(true).unwrap();
+    }
+    columns.push(Arc::new(map.finish()));
+    columns
+}
+
+#[test]
+fn every_type_comes_back_as_it_went_in() {
+    let columns = columns_of_every_form();
+    let types = || columns.iter().map(|column| column.data_type());
+    let mut rows = RowStore::new(types()).unwrap();
+    let mut keys = KeyTable::new(types()).unwrap();
+    let (row_slots, key_slots) = (rows.insert(&columns, 4).unwrap(), keys.intern(&columns, 4).unwrap().slots);
+    assert_eq!(rows.read(&row_slots).unwrap(), columns);
+    assert_eq!(keys.read(&key_slots).unwrap(), columns);
+    assert!(rows.read(&[ABSENT]).unwrap().iter().all(|column| column.logical_null_count() == 1));
+}
+
+#[test]
+fn both_zeros_are_one_key_in_one_shard() {
+    let column = [Arc::new(Float64Array::from(vec![0.0, -0.0, f64::NAN, -f64::NAN])) as ArrayRef];
+    assert_eq!(KeyTable::new([&DataType::Float64]).unwrap().intern(&column, 4).unwrap().slots, [0, 0, 1, 1]);
+    let shards = shard_of_rows(&column, 4, 1000).unwrap();
+    assert_eq!((shards[0], shards[2]), (shards[1], shards[3]));
+}
+
+#[test]
+fn keys_and_rows_behave_as_a_map() {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut keys = KeyTable::new(&[DataType::Int64, DataType::Utf8View]).unwrap();
+    let mut rows = RowSet::new(&[DataType::Int64, DataType::Utf8View]).unwrap();
+    let mut model = HashMap::new();
+    for round in 0..60 {
+        let mut key = || {
+            let number = (round < 20 || random.random_bool(0.9)).then(|| random.random_range(0..40i64));
+            (number, "long ".repeat(random.random_range(0..20)))
+        };
+        let batch: Vec<_> = (0..600).map(|_| key()).collect();
+        let columns: [ArrayRef; 2] = [
+            Arc::new(batch.iter().map(|key| key.0).collect::<Int64Array>()),
+            Arc::new(StringViewArray::from_iter_values(batch.iter().map(|key| &key.1))),
+        ];
+        let found = keys.find(&columns, 600).unwrap().into_iter().zip(rows.find(&columns, 600).unwrap());
+        assert!(found.eq(batch.iter().map(|key| model.get(key).copied().unwrap_or((ABSENT, ABSENT)))));
+        let (by_key, by_row) = (keys.intern(&columns, 600).unwrap(), rows.intern(&columns, 600).unwrap());
+        assert_eq!(by_key.fresh_rows, by_row.fresh_rows);
+        for (row, key) in batch.iter().enumerate() {
+            let slots = (by_key.slots[row], by_row.slots[row]);
+            assert_eq!(*model.entry(key.clone()).or_insert(slots), slots);
+        }
+        assert_eq!(keys.read(&by_key.slots).unwrap(), columns);
+        assert_eq!(rows.rows.read(&by_row.slots).unwrap(), columns);
+        let share = random.random_range(0.0..1.0);
+        let gone: Vec<_> = model.extract_if(|_, _| random.random_bool(share)).map(|(_, slots)| slots).collect();
+        keys.remove_all(&gone.iter().map(|slots| slots.0).collect::<Vec<_>>());
+        gone.iter().for_each(|slots| rows.remove(slots.1));
+        assert_eq!((keys.len(), rows.rows.len()), (model.len(), model.len()));
+    }
+}
+
+#[test]
+fn sorted_slots_behave_as_an_ordered_set() {
+    let mut random = StdRng::seed_from_u64(2);
+    let (mut sorted, mut model) = (SortedSlots::default(), std::collections::BTreeSet::new());
+    for turn in 0..30_000 {
+        let slot = random.random_range(0..4000u32);
+        match (turn < 12_000, random.random_range(0..4)) {
+            (true, 1..) if model.insert(slot) => sorted.insert(slot, |other| other.cmp(&slot)),
+            (false, 1) => assert_eq!(sorted.pop_first(), model.pop_first()),
+            (false, 2) => assert_eq!(sorted.pop_last(), model.pop_last()),
+            (_, 0) => assert_eq!(sorted.remove(|other| other.cmp(&slot)), model.take(&slot)),
+            _ => {}
+        }
+        if turn % 500 == 0 {
+            let (lower, upper) = sorted.split(|other| other < slot);
+            assert!(lower.eq(model.range(..slot).rev().copied()) && upper.eq(model.range(slot..).copied()));
+            assert_eq!(sorted.len(), model.len());
+        }
+    }
+}
+
+#[test]
+fn each_timer_fires_once_when_it_is_due() {
+    let mut random = StdRng::seed_from_u64(3);
+    let (mut timers, mut model) = (Timers::default(), BTreeMap::new());
+    for now in 0..300 {
+        for slot in now * 10..now * 10 + 10 {
+            let time = i64::from(now) + random.random_range(-5..50);
+            timers.set(time, slot);
+            model.insert(slot, time);
+        }
+        while let fired @ [_, ..] = &timers.due(now.into(), 7)[..] {
+            assert!(fired.len() <= 7);
+            fired.iter().for_each(|&(time, slot)| assert!(time < now.into() && model.remove(&slot) == Some(time)));
+        }
+        assert_eq!(timers.earliest(), model.values().min().copied());
+        assert!(model.values().all(|&time| time >= now.into()));
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds the slots whose time has come without looking at the others.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+/// Timers cannot be cancelled and are not saved: check that a slot is still due, and set timers again on restore.
+///
+/// Those set between two calls of [`due`](Self::due) are sorted together into a run, which costs next to nothing
+/// when times mostly rise, as event times do.
+#[derive(Debug, Default)]
+pub struct Timers {
+    recent: Vec<(i64, u32)>,
+    runs: BinaryHeap<Run>,
+    in_runs: usize,
+}
+
+/// Latest first, so that what is due comes off the end. Never empty.
+#[derive(Debug, PartialEq, Eq)]
+struct Run(Vec<(i64, u32)>);
+
+impl Run {
+    fn earliest(&self) -> i64 {
+        self.0[self.0.len() - 1].0
+    }
+}
+
+impl Ord for Run {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.earliest().cmp(&self.earliest())
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Timers {
+    #[inline]
+    pub fn set(&mut self, time: i64, slot: u32) {
+        self.recent.push((time, slot));
+    }
+
+    /// Takes up to `most` timers from before `bound`, in no set order. A bound of `i64::MAX` takes any.
+    pub fn due(&mut self, bound: i64, most: usize) -> Vec<(i64, u32)> {
+        let is_due = |time: i64| time < bound || bound == i64::MAX;
+        let mut due = Vec::new();
+        while due.len() < most && self.runs.peek().is_some_and(|run| is_due(run.earliest())) {
+            let Some(Run(mut run)) = self.runs.pop() else { break };
+            let kept = run.partition_point(|&(time, _)| !is_due(time)).max(run.len().saturating_sub(most - due.len()));
+            self.in_runs -= run.len() - kept;
+            due.extend(run.drain(kept..).rev());
+            if !run.is_empty() {
+                if run.len() < run.capacity() / 4 {
+                    run.shrink_to_fit();
+                }
+                self.runs.push(Run(run));
+            }
+        }
+        self.recent.retain(|&timer| {
+            let taken = is_due(timer.0) && due.len() < most;
+            if taken {
+                due.push(timer);
+            }
+            !taken
+        });
+        self.seal();
+        due
+    }
+
+    /// The time of the next timer.
+    pub fn earliest(&mut self) -> Option<i64> {
+        self.seal();
+        self.runs.peek().map(Run::earliest)
+    }
+
+    fn seal(&mut self) {
+        if !self.recent.is_empty() {
+            self.recent.sort_by_key(|&(time, _)| time);
+            self.in_runs += self.recent.len();
+            self.runs.push(Run(self.recent.drain(..).rev().collect()));
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        16 * (self.recent.capacity() + self.in_runs) + 24 * self.runs.capacity()
+    }
+}
