@@ -1,6 +1,8 @@
 //! The operators. They do no I/O and know no clock or threads, so the same input always gives the same output.
 
+pub mod call;
 mod late;
+pub mod reorder;
 
 use std::fmt::Debug;
 use std::path::Path;
