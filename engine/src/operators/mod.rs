@@ -1,7 +1,10 @@
 //! The operators. They do no I/O and know no clock or threads, so the same input always gives the same output.
 
 pub mod call;
+pub mod join;
 mod late;
+pub mod over;
+pub mod rank;
 pub mod reorder;
 
 use std::fmt::Debug;
