@@ -1,0 +1,84 @@
+//! How far a query or a job has come.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use crate::database::Watch;
+use crate::error::Error;
+
+/// A query's or a job's figures at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Rows taken from its inputs.
+    pub rows_read: u64,
+    /// Rows and withdrawals that it has produced.
+    pub rows_emitted: u64,
+    /// Rows dropped as late.
+    pub late_rows: u64,
+    /// The share of its sources' present contents that it has read, from 0 to 1.
+    pub fraction: Option<f64>,
+    /// The least watermark of its inputs, while there is one.
+    pub watermark: Option<DateTime<Utc>>,
+    /// In words: which source or partition holds the watermark, and where it stands.
+    pub waiting_for: Option<String>,
+}
+
+/// Watches a running query from any thread, and never waits for it.
+#[derive(Debug, Clone)]
+pub struct Monitor(pub(crate) Arc<Watch>);
+
+impl Monitor {
+    /// The figures as of a recent step.
+    pub fn progress(&self) -> Progress {
+        self.0.progress()
+    }
+
+    /// Stops the query. Its rows end with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
+/// One job, as `SHOW JOBS` lists it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// The name of the view, stream or sink.
+    pub name: String,
+    /// Whether it runs.
+    pub status: JobStatus,
+    /// Its figures.
+    pub progress: Progress,
+    /// Why it failed.
+    pub error: Option<Error>,
+}
+
+/// Whether a job runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobStatus {
+    /// It takes its input as it comes.
+    #[default]
+    Running,
+    /// `PAUSE JOB` has stopped it.
+    Paused,
+    /// Its input has ended.
+    Finished,
+    /// An error has stopped it.
+    Failed,
+}
+
+impl fmt::Display for JobStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+        })
+    }
+}
