@@ -1,7 +1,9 @@
 //! Streaming SQL on Apache Arrow, in one process.
 #![allow(dead_code, unused_imports)]
 
+mod api;
 mod connectors;
+mod database;
 mod delta;
 mod error;
 mod operators;
@@ -12,6 +14,8 @@ mod state;
 mod storage;
 mod time;
 
+pub use api::*;
 pub use arrow;
+pub use chrono;
 pub use datafusion;
 pub use error::{Error, Location, Report, Result};
