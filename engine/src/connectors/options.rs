@@ -1,0 +1,173 @@
+//! The `WITH` options of a source, sink or log: typed, checked, and with `${NAME}` expanded only on use.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use tailrace_sql::{Span, WithOption};
+
+use crate::error::{Error, Result};
+use crate::time::Time;
+
+/// The options that say where data is, how to reach it, how much of it to keep together, or what to do about bad
+/// rows. Changing them changes no job's meaning.
+const INCIDENTAL: [&str; 9] =
+    ["path", "brokers", "url", "on_error", "rejects", "max_jump", "roll_size", "roll_interval", "retention"];
+
+/// Options as they were written. Getters return `None` for an option that was not given, and their errors point at it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Options(Vec<WithOption>);
+
+impl Options {
+    pub fn new(given: &[WithOption]) -> Self {
+        Self(given.to_vec())
+    }
+
+    /// The options of a quoted path in `FROM` or `COPY`.
+    pub fn of_path(path: &str, span: Span) -> Self {
+        Self::default().with("path", path, span)
+    }
+
+    /// Sets an option.
+    pub fn with(self, key: &str, text: &str, span: Span) -> Self {
+        let mut options = self.without(&[key]);
+        options.0.push(WithOption { key: key.into(), text: text.into(), key_span: span, span });
+        options
+    }
+
+    /// The rest, for a caller that has dealt with `keys` itself.
+    pub fn without(&self, keys: &[&str]) -> Self {
+        Self(self.0.iter().filter(|option| !keys.contains(&option.key.as_str())).cloned().collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// Refuses any option but the `known` ones. `what` takes them: `a file source`.
+    pub fn allow(&self, what: &str, known: &[&str]) -> Result<()> {
+        let Some(option) = self.0.iter().find(|option| !known.contains(&option.key.as_str())) else { return Ok(()) };
+        Err(Error::sql(format!("unknown option {} for {what}", option.key))
+            .with_hint(format!("it takes {}", known.join(", ")))
+            .suggesting(&option.key, known.iter().copied())
+            .at(option.key_span))
+    }
+
+    /// Refuses any of `keys`, which do not apply `when`: `to Parquet files`.
+    pub fn forbid(&self, keys: &[&str], when: &str) -> Result<()> {
+        match keys.iter().find_map(|key| self.find(key)) {
+            Some(option) => Err(Error::sql(format!("the option {} does not apply {when}", option.key))
+                .with_hint("leave it out")
+                .at(option.key_span)),
+            None => Ok(()),
+        }
+    }
+
+    /// The options that decide which rows there are, unexpanded: all but addresses, credentials and error options.
+    pub fn meaning(&self) -> BTreeMap<String, String> {
+        self.without(&INCIDENTAL).0.into_iter().map(|option| (option.key, option.text)).collect()
+    }
+
+    /// The value as written, which is safe to print and store.
+    pub fn written(&self, key: &str) -> Option<&str> {
+        self.find(key).map(|option| option.text.as_str())
+    }
+
+    /// Where the value stands; empty if it is not given.
+    pub fn span(&self, key: &str) -> Span {
+        self.find(key).map_or(Span::empty(), |option| option.span)
+    }
+
+    /// The value with `${NAME}` expanded. Never print or store it: see [`written`](Self::written) and [`redact`].
+    pub fn text(&self, key: &str) -> Result<Option<String>> {
+        self.find(key).map(|option| expand(&option.text).map_err(|error| error.at(option.span))).transpose()
+    }
+
+    /// The value read by `parse`; where that fails, the error says that the option takes `expected`.
+    pub fn parsed<T>(&self, key: &str, expected: impl Display, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let invalid = || {
+            let written = self.written(key).unwrap_or_default();
+            Error::sql(format!("{key} cannot be '{written}'")).with_hint(format!("it takes {expected}"))
+        };
+        self.text(key)?.map(|text| parse(&text).ok_or_else(|| invalid().at(self.span(key)))).transpose()
+    }
+
+    /// One of some words, in any letter case.
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        let find = |text: &str| choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        let found = self.parsed(key, words.join(", "), |text| find(text).map(|(_, value)| *value));
+        found.map_err(|error| error.suggesting(self.written(key).unwrap_or_default(), words))
+    }
+
+    pub fn boolean(&self, key: &str) -> Result<Option<bool>> {
+        self.choice(key, &[("true", true), ("false", false)])
+    }
+
+    /// A duration above zero.
+    pub fn duration(&self, key: &str) -> Result<Option<Time>> {
+        self.parsed(key, "a duration above zero, such as '5 minutes' or '5m'", |text| {
+            Time::try_from(tailrace_sql::parse_duration(text).ok()?.as_nanos()).ok().filter(|&nanos| nanos > 0)
+        })
+    }
+
+    /// A number of bytes above zero.
+    pub fn size(&self, key: &str) -> Result<Option<u64>> {
+        self.parsed(key, "a size above zero, such as '128MB'", parse_size)
+    }
+
+    /// Names separated by commas; none if the option is not given.
+    pub fn list(&self, key: &str) -> Result<Vec<String>> {
+        let names = |text: &str| {
+            text.split(',').map(|name| Some(name.trim().to_string()).filter(|name| !name.is_empty())).collect()
+        };
+        Ok(self.parsed(key, "names separated by commas", names)?.unwrap_or_default())
+    }
+
+    fn find(&self, key: &str) -> Option<&WithOption> {
+        self.0.iter().find(|option| option.key == key)
+    }
+}
+
+/// Reads `512MB` or `1.5 GiB`. Either spelling counts in powers of 1024.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
+    let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
+    (1.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
+}
+
+/// Each `${NAME}` in `written`, with the name alone.
+fn variables(written: &str) -> impl Iterator<Item = (std::ops::Range<usize>, &str)> {
+    written.match_indices("${").filter_map(|(start, _)| {
+        let name = written[start + 2..].split_once('}')?.0;
+        let valid = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        valid.then_some((start..start + name.len() + 3, name))
+    })
+}
+
+/// Replaces each `${NAME}` by that variable of the environment.
+pub fn expand(written: &str) -> Result<String> {
+    let (mut expanded, mut done) = (String::new(), 0);
+    for (place, name) in variables(written) {
+        expanded += &written[done..place.start];
+        expanded += &std::env::var(name).map_err(|_| {
+            Error::sql(format!("the environment variable {name} is not set")).with_hint(format!("export {name}=..."))
+        })?;
+        done = place.end;
+    }
+    Ok(expanded + &written[done..])
+}
+
+/// Turns the values of the variables that `written` uses back into `${NAME}`, wherever they occur in `text`.
+pub fn redact(written: &str, text: &str) -> String {
+    variables(written).fold(text.to_string(), |text, (place, name)| match std::env::var(name) {
+        Ok(value) if !value.is_empty() => text.replace(&value, &written[place]),
+        _ => text,
+    })
+}
