@@ -1,9 +1,13 @@
 //! Sources and sinks: everything that reads or writes outside the database.
 
 mod declare;
+mod location;
 mod options;
+mod sinks;
 mod source;
 
 pub use declare::source;
+pub use location::{Entry, Location, NewFile, OpenFile, Resolver};
 pub use options::{Options, expand, parse_size, redact};
+pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};
 pub use source::{BadRow, BadRows, Chunk, Origin, Read, ReadRequest, Reader, Source, SourcePolicy, Start};

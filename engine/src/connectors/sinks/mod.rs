@@ -1,0 +1,80 @@
+//! What every sink offers: it takes rows, and makes them visible when a snapshot that covers them is committed.
+
+use arrow::datatypes::SchemaRef;
+use serde_json::Value;
+
+use super::{Options, Resolver};
+use crate::delta::Delta;
+use crate::error::Result;
+use crate::pool::Pool;
+
+/// Where a job's rows go. Making one does no I/O; [`recover`](Self::recover) comes before all else.
+///
+/// A snapshot is `prepare`, `persist`, the manifest, `commit`, and one ends before the next begins. Without a database
+/// on disk the cycle is the same, less the manifest. After an error from `write` or `prepare` the sink is dropped.
+pub trait Sink: Send {
+    /// Whether it takes withdrawals, by key. Otherwise every weight must be positive.
+    fn takes_changes(&self) -> bool {
+        false
+    }
+
+    /// Completes what the newest snapshot committed, and discards what was written after it. `saved` is what
+    /// [`Prepared::persist`] gave; `None` for a new or reset job.
+    fn recover(&mut self, snapshot: u64, saved: Option<&Value>) -> Result<()>;
+
+    fn write(&mut self, delta: &Delta) -> Result<()>;
+
+    /// Whether its job may take another step. If not, it waits for a snapshot, and one should be begun.
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    /// Whether a snapshot has work to do here even if the job has not moved, such as publishing a file that is due.
+    fn is_due(&self) -> bool {
+        false
+    }
+
+    /// Marks the rows so far as belonging to `snapshot`. Called between steps, so it does little. With `closing`,
+    /// which is for a job that ends or stops, nothing is kept back to be filled further.
+    fn prepare(&mut self, snapshot: u64, closing: bool) -> Result<Box<dyn Prepared>>;
+}
+
+/// A sink's part of one snapshot, handled while the job runs on. If it fails or is dropped, the next takes its rows.
+pub trait Prepared: Send {
+    /// Makes the rows durable but not visible, and returns what the manifest keeps. That holds no secrets, and is
+    /// equal while nothing is written.
+    fn persist(&mut self) -> Result<Value>;
+
+    /// Makes them visible, once the manifest is written.
+    fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// What a sink needs besides its options.
+#[derive(Debug, Clone)]
+pub struct SinkRequest {
+    pub schema: SchemaRef,
+    /// The same for a job across restarts, and different for every other: the database's id and the job's name.
+    /// `None` without a database on disk.
+    pub job: Option<String>,
+    pub resolver: Resolver,
+    pub pool: Pool,
+}
+
+impl dyn Sink {
+    /// Publishes all that was written, where no manifest is involved.
+    pub fn finish(&mut self) -> Result<()> {
+        let mut prepared = self.prepare(0, true)?;
+        prepared.persist()?;
+        prepared.commit()
+    }
+}
+
+/// The sink that `options` describe.
+pub fn sink(_options: &Options, _request: SinkRequest) -> Result<Box<dyn Sink>> {
+    todo!()
+}
+
+/// The sink of a `COPY`: one file where the path names one, and otherwise a folder. End it with `finish`.
+pub fn copy_to(_options: &Options, _request: SinkRequest) -> Result<Box<dyn Sink>> {
+    todo!()
+}
