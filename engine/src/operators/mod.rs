@@ -1,5 +1,7 @@
 //! The operators. They do no I/O and know no clock or threads, so the same input always gives the same output.
 
+pub mod aggregate;
+pub mod window;
 pub mod call;
 pub mod join;
 mod late;

@@ -1,0 +1,112 @@
+//! Finds the windows that take each row of a batch, and turns windows' numbers into their bounds.
+
+use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+
+use super::Windows;
+use crate::delta::Delta;
+use crate::error::{Error, Result};
+use crate::operators::Dropped;
+use crate::time::{Time, instant, ticks, timestamps};
+
+/// Rows, each with the numbers of the first and the last window that take it.
+pub(super) struct Assigned {
+    pub delta: Delta,
+    pub first: Vec<i64>,
+    /// Empty if the windows do not overlap.
+    pub last: Vec<i64>,
+}
+
+/// A [pane](super::windows::Pane) in 64 bits, so that the rows after the one that found it cost two comparisons.
+#[derive(Clone, Copy)]
+struct Recent {
+    first: i64,
+    last: i64,
+    from: Time,
+    until: Time,
+}
+
+pub(super) fn out_of_range(time: Time) -> Error {
+    Error::data(format!("the window of the event time {} reaches outside the range of its type", instant(time)))
+        .with_hint("leave such rows out with WHERE, or use a timestamp of a coarser unit")
+}
+
+impl Windows {
+    #[inline]
+    fn recent(&self, time: Time) -> Result<Recent> {
+        let pane = self.pane(time);
+        // No window is longer than 2^64 ns, so the bounds need a closer look only near the ends of the range.
+        let furthest = Time::from(i64::MAX) * self.unit().nanos();
+        let fits = time.abs() < furthest - (1 << 64)
+            || pane.first > pane.last
+            || (self.start(pane.first) >= -furthest && self.end(pane.last) < furthest);
+        match (i64::try_from(pane.first), i64::try_from(pane.last)) {
+            (Ok(first), Ok(last)) if fits && last < i64::MAX - 1 => {
+                Ok(Recent { first, last, from: pane.from, until: pane.until })
+            }
+            _ => Err(out_of_range(time)),
+        }
+    }
+
+    /// Leaves out the rows that no window takes. Counts those without a time, and those that are late for any window.
+    pub(super) fn assign(&self, delta: &Delta, time: usize, grace: Time, dropped: &mut Dropped) -> Result<Assigned> {
+        let column = delta.batch.column(time);
+        if let Some(nulls) = column.nulls().filter(|nulls| nulls.null_count() > 0) {
+            dropped.timeless += nulls.null_count() as u64;
+            return self.assign(&delta.filter(&BooleanArray::new(nulls.inner().clone(), None))?, time, grace, dropped);
+        }
+        let (times, tick, overlap) = (ticks(column), self.unit().nanos(), self.overlap());
+        let marks = delta.watermark_ticks(self.unit());
+        let grace_ticks = self.unit().floor(grace);
+        let mut first = Vec::with_capacity(times.len());
+        let mut last = Vec::with_capacity(if overlap { times.len() } else { 0 });
+        let mut left_out = Vec::new();
+        // Rows out of order mostly go back and forth between two panes.
+        let [mut pane, mut other] = [Recent { first: 0, last: 0, from: 0, until: 0 }; 2];
+        for (row, &time) in times.iter().enumerate() {
+            let time = Time::from(time) * tick;
+            if time < pane.from || time >= pane.until {
+                std::mem::swap(&mut pane, &mut other);
+                if time < pane.from || time >= pane.until {
+                    pane = self.recent(time)?;
+                }
+            }
+            let mut open = pane.first;
+            if let Some(marks) = &marks {
+                let mark = (Time::from(marks[row]) - Time::from(grace_ticks)) * tick;
+                if mark >= pane.until && pane.first <= pane.last {
+                    open = self.first_open(mark);
+                    if open > pane.first {
+                        dropped.add_late(mark + tick - self.end(pane.first.into()));
+                    }
+                }
+            }
+            if open > pane.last {
+                left_out.push(row);
+                continue;
+            }
+            first.push(open);
+            if overlap {
+                last.push(pane.last);
+            }
+        }
+        let mut delta = Delta { watermarks: None, ..delta.clone() };
+        if !left_out.is_empty() {
+            let mut left_out = left_out.into_iter().peekable();
+            let keep = BooleanBuffer::collect_bool(delta.len(), |row| left_out.next_if_eq(&row).is_none());
+            delta = delta.filter(&BooleanArray::new(keep, None))?;
+        }
+        Ok(Assigned { delta, first, last })
+    }
+
+    /// The columns `window_start` and `window_end` of windows that took a row.
+    pub(super) fn bounds(&self, windows: &[i64], data_type: &DataType) -> [ArrayRef; 2] {
+        let (mut starts, mut ends) = (Vec::with_capacity(windows.len()), Vec::with_capacity(windows.len()));
+        for run in windows.chunk_by(|left, right| left == right) {
+            starts.resize(starts.len() + run.len(), self.unit().floor(self.start(run[0].into())));
+            ends.resize(starts.len(), self.unit().floor(self.end(run[0].into())));
+        }
+        [starts, ends].map(|ticks| timestamps(data_type, ticks, None))
+    }
+}
