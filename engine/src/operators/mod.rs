@@ -3,7 +3,10 @@
 pub mod aggregate;
 pub mod window;
 pub mod call;
+mod chains;
+mod closing;
 pub mod join;
+mod kept;
 mod late;
 pub mod over;
 pub mod rank;

@@ -1,14 +1,37 @@
 //! The joins. Input 0 is the left side and input 1 the right.
 
+mod asof;
+mod general;
+mod interval;
+mod matcher;
+mod side;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod witnesses;
+
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
+use datafusion::logical_expr::Operator::{And, Eq, Or};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNullExpr};
 
+use self::asof::AsofJoin;
+use self::general::Join;
+use self::interval::IntervalJoin;
+use super::kept::damaged;
 use super::{Emit, Operator, OperatorSpec};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::time::Time;
+
+/// The saved rows of each side.
+const TABLES: [&str; 2] = ["left_rows", "right_rows"];
+
+fn side_of(table: &str) -> Result<usize> {
+    TABLES.iter().position(|&name| name == table).ok_or_else(damaged)
+}
 
 /// Where a column of a joined row comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +40,17 @@ pub enum JoinColumn {
     Right(usize),
     /// Of a mark join: whether the row has a match. Never NULL.
     Mark,
+}
+
+impl JoinColumn {
+    /// Its input, and its position there.
+    fn source(self) -> Option<(usize, usize)> {
+        match self {
+            Self::Left(column) => Some((0, column)),
+            Self::Right(column) => Some((1, column)),
+            Self::Mark => None,
+        }
+    }
 }
 
 /// What a pair must satisfy besides equal keys.
@@ -117,8 +151,8 @@ impl OperatorSpec for IntervalJoinSpec {
         self.pairing.keys[input].clone()
     }
 
-    fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("this join is not built yet"))
+    fn create(&self, watermarks: &[Time]) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(IntervalJoin::new(self, watermarks)?))
     }
 }
 
@@ -136,7 +170,40 @@ impl OperatorSpec for AsofJoinSpec {
     }
 
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("this join is not built yet"))
+        Ok(Box::new(AsofJoin::new(self)?))
+    }
+}
+
+impl LookupJoinSpec {
+    fn general(&self) -> JoinSpec {
+        let Self { pairing, null_aware } = self.clone();
+        JoinSpec { pairing, changing: [false, true], null_aware, clock: None, emit: Emit::Changes }
+    }
+}
+
+impl JoinSpec {
+    /// Leaves `null_aware` only where the value is all that is compared, and otherwise spells it out as a condition.
+    fn simplified(mut self) -> Self {
+        let Pairing { keys, condition, nulls_equal, .. } = &mut self.pairing;
+        self.null_aware &= !keys[0].is_empty();
+        if !self.null_aware {
+            return self;
+        }
+        self.clock = self.clock.and_then(|clock| clock.checked_sub(1));
+        if keys[0].len() == 1 && condition.is_none() {
+            *nulls_equal = false;
+            return self;
+        }
+        let (further, mut columns) = condition.take().map(|it| (Some(it.expression), it.columns)).unwrap_or_default();
+        let [left, right] = [0, 1].map(|side| Arc::new(Column::new("value", columns.len() + side)));
+        columns.extend([JoinColumn::Left(keys[0].remove(0)), JoinColumn::Right(keys[1].remove(0))]);
+        let unknown = Arc::new(IsNullExpr::new(Arc::new(BinaryExpr::new(left.clone(), Eq, right.clone()))));
+        let mut expression = Arc::new(BinaryExpr::new(Arc::new(BinaryExpr::new(left, Eq, right)), Or, unknown));
+        if let Some(further) = further {
+            expression = Arc::new(BinaryExpr::new(expression, And, further));
+        }
+        *condition = Some(Condition { expression, columns });
+        Self { null_aware: false, ..self }
     }
 }
 
@@ -150,11 +217,15 @@ impl OperatorSpec for LookupJoinSpec {
     }
 
     fn shard_keys(&self, input: usize) -> Vec<usize> {
-        self.pairing.keys[input].clone()
+        self.general().shard_keys(input)
+    }
+
+    fn keeps_order(&self) -> bool {
+        true
     }
 
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("this join is not built yet"))
+        Ok(Box::new(Join::lookup(self.general().simplified())?))
     }
 }
 
@@ -168,10 +239,11 @@ impl OperatorSpec for JoinSpec {
     }
 
     fn shard_keys(&self, input: usize) -> Vec<usize> {
-        self.pairing.keys[input].clone()
+        // A NULL among the values of `NOT IN` concerns the rows of every value.
+        self.pairing.keys[input].iter().copied().skip(self.null_aware.into()).collect()
     }
 
-    fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("this join is not built yet"))
+    fn create(&self, watermarks: &[Time]) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Join::new(self.clone().simplified(), watermarks)?))
     }
 }

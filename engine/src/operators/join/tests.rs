@@ -1,0 +1,1 @@
+//! The joins against nested loops.
