@@ -11,6 +11,8 @@ mod late;
 pub mod over;
 pub mod rank;
 pub mod reorder;
+#[cfg(test)]
+pub mod testing;
 
 use std::fmt::Debug;
 use std::path::Path;
@@ -96,6 +98,12 @@ pub struct Size {
     pub keys: usize,
     pub rows: usize,
     pub bytes: usize,
+}
+
+impl std::ops::AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        *self = Self { keys: self.keys + other.keys, rows: self.rows + other.rows, bytes: self.bytes + other.bytes };
+    }
 }
 
 /// When an operator whose rows can change emits them.

@@ -1,0 +1,134 @@
+//! Gives each row of a partition its `_watermark`: the greatest earlier event time, less the delay.
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::buffer::NullBuffer;
+use serde::{Deserialize, Serialize};
+
+use crate::delta::{Delta, batch_of};
+use crate::error::Result;
+use crate::plan::Layout;
+use crate::time::{START, Time, Unit, shift, ticks, timestamps};
+
+/// Writes a time as text, since JSON numbers are too narrow.
+pub(super) mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::time::Time;
+
+    pub fn serialize<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(time)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// The watermark of one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watermark {
+    /// The greatest event time so far.
+    #[serde(with = "as_text")]
+    greatest: Time,
+    /// The next row's `_watermark`.
+    #[serde(with = "as_text")]
+    bound: Time,
+}
+
+impl Default for Watermark {
+    fn default() -> Self {
+        Self { greatest: START, bound: START }
+    }
+}
+
+/// What stamping a batch found.
+pub(super) struct Stamped {
+    pub watermarks: Option<ArrayRef>,
+    /// The most that one row moved the greatest event time.
+    pub leap: Time,
+}
+
+impl Watermark {
+    /// No later row has a `_watermark` before this.
+    pub fn bound(&self) -> Time {
+        self.bound
+    }
+
+    pub(super) fn greatest(&self) -> Time {
+        self.greatest
+    }
+
+    /// Moves it to `time`, unless it is past that.
+    pub fn raise(&mut self, time: Time) {
+        self.bound = self.bound.max(time);
+    }
+
+    /// Turns stored rows into those that queries see. With `always` they carry their watermarks even where none is
+    /// late. After an error nothing has changed.
+    pub fn admit(&mut self, layout: &Layout, stored: &RecordBatch, always: bool) -> Result<Delta> {
+        let rows = stored.num_rows();
+        let columns = layout.columns.iter().map(|column| column.evaluate(stored)?.into_array(rows));
+        let batch = batch_of(&layout.schema, columns.collect::<Result<_, _>>()?, rows)?;
+        let watermarks = match layout.event_time {
+            Some((time, Some(delay))) => self.stamp(batch.column(time), delay, always).watermarks,
+            _ => None,
+        };
+        Ok(Delta { batch, weights: None, watermarks })
+    }
+
+    pub(super) fn stamp(&mut self, column: &dyn Array, delay: Time, always: bool) -> Stamped {
+        let unit = Unit::of(column.data_type());
+        let (lag, floor, before) = (unit.ceil(delay), unit.ceil(self.bound), unit.floor(self.greatest));
+        let times = known_ticks(column);
+        // The first time of all is no leap, so the search starts from it.
+        let mut greatest = if before == i64::MIN { first_known(&times) } else { before };
+        let (mut least, mut most_behind, mut most_ahead) = (i64::MAX, 0, 0);
+        for &time in times.iter() {
+            let ahead = time.saturating_sub(greatest);
+            (most_behind, most_ahead) = (ahead.min(most_behind), ahead.max(most_ahead));
+            (least, greatest) = (least.min(time), greatest.max(time));
+        }
+        let wanted = always || column.null_count() > 0 || most_behind < -lag || least < floor;
+        let watermarks = wanted.then(|| {
+            let mut greatest = before;
+            let mark = |&time: &i64| {
+                let earlier = greatest;
+                greatest = greatest.max(time);
+                earlier.saturating_sub(lag).max(floor)
+            };
+            let marks: Vec<i64> = times.iter().map(mark).collect();
+            let unknown = marks.partition_point(|&mark| mark == i64::MIN);
+            let nulls = (unknown > 0).then(|| (0..marks.len()).map(|row| row >= unknown).collect::<NullBuffer>());
+            timestamps(column.data_type(), marks, nulls)
+        });
+        // The last tick stands for the end of the input, which no row may bring about.
+        self.greatest = self.greatest.max(unit.time(greatest.min(i64::MAX - 1)));
+        self.raise(shift(self.greatest, -Time::from(lag) * unit.nanos()));
+        Stamped { watermarks, leap: Time::from(most_ahead) * unit.nanos() }
+    }
+
+    /// The row of `column` that would move the greatest event time most, and its time.
+    pub(super) fn longest_leap(&self, column: &dyn Array) -> Option<(usize, Time)> {
+        let (unit, times) = (Unit::of(column.data_type()), known_ticks(column));
+        let mut greatest = if self.greatest == START { first_known(&times) } else { unit.floor(self.greatest) };
+        let leaps = times.iter().enumerate().map(|(row, &time)| {
+            let behind = greatest.saturating_sub(time);
+            greatest = greatest.max(time);
+            (behind, row)
+        });
+        leaps.min().map(|(_, row)| (row, unit.time(times[row])))
+    }
+}
+
+/// The ticks of a column, with `i64::MIN` for NULL.
+fn known_ticks(column: &dyn Array) -> arrow::buffer::ScalarBuffer<i64> {
+    let times = ticks(column);
+    match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+        Some(nulls) => times.iter().zip(nulls).map(|(&time, known)| if known { time } else { i64::MIN }).collect(),
+        None => times,
+    }
+}
+
+fn first_known(times: &[i64]) -> i64 {
+    times.iter().copied().find(|&time| time != i64::MIN).unwrap_or(i64::MIN)
+}
