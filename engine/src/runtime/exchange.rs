@@ -42,7 +42,8 @@ pub fn split_saved(rows: &RecordBatch, keys: usize, shards: usize) -> Result<Vec
 
 /// What a shard made of `input`'s rows from `skipped` on, with its `sources` counted in the delta that was split.
 pub fn following(delta: Delta, sources: Option<Vec<u32>>, input: &UInt32Array, skipped: usize) -> Result<Part> {
-    let sources = sources.ok_or_else(|| Error::internal("an operator that keeps order did not say where rows belong"))?;
+    let sources =
+        sources.ok_or_else(|| Error::internal("an operator that keeps order did not say where rows belong"))?;
     let input = &input.values()[skipped..];
     Ok(Part { delta, rows: sources.into_iter().map(|row| input[row as usize]).collect::<Vec<_>>().into() })
 }

@@ -1,0 +1,153 @@
+//! A temporary file that holds batches, in Arrow's IPC format, while there is no memory for them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, make_array};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+
+use crate::delta::{Delta, batch_of};
+use crate::error::{Error, Result};
+use crate::time::ticks;
+
+/// The file is made when it is first needed, and has no name, so it goes with the process.
+#[derive(Debug, Clone, Default)]
+pub struct Disk(Arc<Mutex<Space>>);
+
+#[derive(Debug, Default)]
+struct Space {
+    file: Option<File>,
+    end: u64,
+    /// The offsets of unused extents, by their length, which is a power of two.
+    free: HashMap<usize, Vec<u64>>,
+}
+
+#[derive(Debug)]
+struct Extent {
+    disk: Disk,
+    offset: u64,
+    length: usize,
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        self.disk.0.lock().free.entry(self.length.next_power_of_two()).or_default().push(self.offset);
+    }
+}
+
+/// Rows put aside, in memory or on disk.
+#[derive(Debug, Clone)]
+pub struct Stash(Place);
+
+#[derive(Debug, Clone)]
+enum Place {
+    Memory(Delta),
+    Disk { extent: Arc<Extent>, schema: SchemaRef, is_weighted: bool },
+}
+
+pub fn cannot_spill(cause: impl std::fmt::Display) -> Error {
+    Error::io(format!("cannot spill to {}: {cause}", std::env::temp_dir().display()))
+        .with_hint("free some space there, point TMPDIR at another folder, or raise the memory limit")
+}
+
+impl Disk {
+    fn write(&self, bytes: &[u8]) -> std::io::Result<Extent> {
+        let Space { file, end, free } = &mut *self.0.lock();
+        let file = match file {
+            Some(file) => file,
+            None => file.insert(tempfile::tempfile()?),
+        };
+        let room = bytes.len().next_power_of_two();
+        let offset =
+            free.get_mut(&room).and_then(Vec::pop).unwrap_or_else(|| std::mem::replace(end, *end + room as u64));
+        file.seek(SeekFrom::Start(offset))?;
+        file.write_all(bytes)?;
+        Ok(Extent { disk: self.clone(), offset, length: bytes.len() })
+    }
+}
+
+impl Extent {
+    fn read(&self) -> std::io::Result<Buffer> {
+        let mut bytes = arrow::buffer::MutableBuffer::from_len_zeroed(self.length);
+        if let Some(file) = &mut self.disk.0.lock().file {
+            file.seek(SeekFrom::Start(self.offset))?;
+            file.read_exact(&mut bytes)?;
+        }
+        Ok(bytes.into())
+    }
+}
+
+impl Stash {
+    /// Puts the rows on `disk`, or keeps them in memory if there is none.
+    pub fn new(delta: impl Into<Delta>, disk: Option<&Disk>) -> Result<Self> {
+        let delta = delta.into();
+        let Some(disk) = disk else { return Ok(Self(Place::Memory(delta))) };
+        let weights = delta.weights.clone().map(|weights| Arc::new(Int64Array::new(weights, None)) as ArrayRef);
+        let columns = delta.batch.columns().iter().chain(&weights).chain(&delta.watermarks);
+        let columns = columns.map(without_unused_text).collect::<Result<Vec<_>>>()?;
+        let fields: Vec<_> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
+        let batch = batch_of(&Arc::new(Schema::new(fields)), columns, delta.len())?;
+        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        writer.write(&batch)?;
+        let extent = Arc::new(disk.write(&writer.into_inner()?).map_err(cannot_spill)?);
+        Ok(Self(Place::Disk { extent, schema: delta.batch.schema(), is_weighted: weights.is_some() }))
+    }
+
+    pub fn delta(&self) -> Result<Delta> {
+        let (extent, schema, is_weighted) = match &self.0 {
+            Place::Memory(delta) => return Ok(delta.clone()),
+            Place::Disk { extent, schema, is_weighted } => (extent, schema, *is_weighted),
+        };
+        let batch = StreamDecoder::new().decode(&mut extent.read().map_err(cannot_spill)?)?;
+        let batch = batch.ok_or_else(|| cannot_spill("spilled rows are missing"))?;
+        let (columns, sides) = batch.columns().split_at(schema.fields().len());
+        Ok(Delta {
+            batch: batch_of(schema, columns.to_vec(), batch.num_rows())?,
+            weights: is_weighted.then(|| ticks(&sides[0])),
+            watermarks: sides.get(usize::from(is_weighted)).cloned(),
+        })
+    }
+
+    pub fn batch(&self) -> Result<RecordBatch> {
+        Ok(self.delta()?.batch)
+    }
+
+    pub fn bytes_on_disk(&self) -> usize {
+        match &self.0 {
+            Place::Memory(_) => 0,
+            Place::Disk { extent, .. } => extent.length,
+        }
+    }
+}
+
+/// A few views can refer to large buffers, which would be written whole.
+fn without_unused_text(column: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        nested if nested.is_nested() => {
+            let data = column.to_data();
+            let child =
+                |child: &arrow::array::ArrayData| Ok(without_unused_text(&make_array(child.clone()))?.to_data());
+            let children = data.child_data().iter().map(child).collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => column.clone(),
+    })
+}
+
+/// About how much memory the rows need, not counting the rest of the buffers that they are a slice of.
+pub fn bytes_of(delta: &Delta) -> usize {
+    let bytes = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        _ => column.to_data().get_slice_memory_size().unwrap_or_default(),
+    };
+    delta.batch.columns().iter().map(|column| bytes(column) + 128).sum::<usize>() + 8 * delta.len()
+}

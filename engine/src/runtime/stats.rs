@@ -1,0 +1,91 @@
+//! The figures of a run, and the handle through which other threads see them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
+use crate::operators::{Dropped, Size};
+use crate::time::Time;
+
+#[derive(Debug, Clone, Default)]
+pub struct Stats {
+    pub rows_read: u64,
+    pub rows_emitted: u64,
+    pub late_rows: u64,
+    pub skipped_rows: u64,
+    /// The share of the sources' present contents that has been read.
+    pub fraction: Option<f64>,
+    /// The least watermark of the inputs, while that is an instant.
+    pub watermark: Option<Time>,
+    /// In words: which partition holds the watermark back, and where it stands.
+    pub waiting_for: Option<String>,
+    /// Inputs come before what reads them.
+    pub nodes: Vec<NodeStats>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct NodeStats {
+    /// `scan`, `feed`, `values`, `transform`, `union`, or the operator's name.
+    pub name: &'static str,
+    /// What a stateful operator's state is called.
+    pub id: Option<String>,
+    pub rows_in: u64,
+    pub rows_out: u64,
+    /// Summed over threads.
+    pub busy: Duration,
+    /// In memory and on disk together.
+    pub size: Size,
+    pub peak_bytes: usize,
+    pub spilled_bytes: usize,
+    pub watermark: Option<Time>,
+    pub dropped: Dropped,
+}
+
+/// Lets any thread watch a one-shot query, or stop it.
+#[derive(Debug, Default)]
+pub struct Control {
+    cancelled: AtomicBool,
+    /// One for each of the query's dataflows.
+    stats: Mutex<Vec<Stats>>,
+}
+
+impl Control {
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) { Err(Error::cancelled("the query was cancelled")) } else { Ok(()) }
+    }
+
+    /// The figures as of a recent step.
+    pub fn stats(&self) -> Stats {
+        let all = self.stats.lock();
+        let fractions: Vec<f64> = all.iter().filter_map(|stats| stats.fraction).collect();
+        let slowest = all.iter().filter(|stats| stats.waiting_for.is_some()).min_by_key(|stats| stats.watermark);
+        let sum = |figure: fn(&Stats) -> u64| all.iter().map(figure).sum();
+        Stats {
+            rows_read: sum(|stats| stats.rows_read),
+            rows_emitted: sum(|stats| stats.rows_emitted),
+            late_rows: sum(|stats| stats.late_rows),
+            skipped_rows: sum(|stats| stats.skipped_rows),
+            fraction: (!fractions.is_empty()).then(|| fractions.iter().sum::<f64>() / fractions.len() as f64),
+            watermark: all.iter().filter_map(|stats| stats.watermark).min(),
+            waiting_for: slowest.and_then(|stats| stats.waiting_for.clone()),
+            nodes: all.iter().flat_map(|stats| stats.nodes.clone()).collect(),
+        }
+    }
+
+    /// Makes room for the figures of one more dataflow.
+    pub(super) fn enrol(&self) -> usize {
+        let mut all = self.stats.lock();
+        all.push(Stats::default());
+        all.len() - 1
+    }
+
+    pub(super) fn publish(&self, place: usize, stats: Stats) {
+        self.stats.lock()[place] = stats;
+    }
+}
