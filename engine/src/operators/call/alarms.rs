@@ -62,7 +62,8 @@ impl Rung {
         }
         self.places.sort_unstable();
         let rows: Vec<_> = self.places.iter().map(|&(.., part, row)| (part, row)).collect();
-        let column = |index: usize| interleave(&self.parts.iter().map(|part| part[index].as_ref()).collect::<Vec<_>>(), &rows);
+        let column =
+            |index: usize| interleave(&self.parts.iter().map(|part| part[index].as_ref()).collect::<Vec<_>>(), &rows);
         let columns = (0..schema.fields().len()).map(column).collect::<Result<_, _>>()?;
         Ok((self.states, batch_of(schema, columns, rows.len())?))
     }
@@ -143,7 +144,9 @@ impl Alarms {
             let mut due = Vec::new();
             for (queued, state) in self.queue.due(bound, usize::MAX) {
                 let watch = &mut self.watches[state as usize];
-                let Some(timer) = watch.queued.take_if(|time| *time == queued).and(instance.timer(state)) else { continue };
+                let Some(timer) = watch.queued.take_if(|time| *time == queued).and(instance.timer(state)) else {
+                    continue;
+                };
                 match timer.time.min(watch.expiry) {
                     time if time < bound || bound == i64::MAX => due.push(Timer::new(state, time, timer.row)),
                     _ => self.enqueue(timer),
@@ -174,7 +177,8 @@ impl Alarms {
         let (mut timers, mut held, mut sources) = (output.timers.iter(), Vec::new(), Vec::new());
         for (index, &row) in output.rows.iter().flatten().enumerate() {
             let timer = if row == FROM_TIMER { timers.next() } else { None };
-            let (time, number) = timer.map_or_else(|| (times[row as usize], first + u64::from(row)), |t| (t.time, t.row));
+            let (time, number) =
+                timer.map_or_else(|| (times[row as usize], first + u64::from(row)), |t| (t.time, t.row));
             rung.places.push((time, timer.is_some(), number, rung.parts.len(), index));
             sources.push(match timer {
                 Some(timer) if number < first => {

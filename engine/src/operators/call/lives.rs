@@ -100,10 +100,15 @@ impl Lives {
     /// The state slots and greatest event times of `keys`.
     pub fn read(&self, keys: &[u32]) -> (Vec<u32>, Int64Array) {
         let lives = || keys.iter().map(|&key| self.lives[key as usize]);
-        (lives().map(|life| life.state).collect(), lives().map(|life| (life.latest != NO_TIME).then_some(life.latest)).collect())
+        (
+            lives().map(|life| life.state).collect(),
+            lives().map(|life| (life.latest != NO_TIME).then_some(life.latest)).collect(),
+        )
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Life>() * self.lives.capacity() + 4 * (self.keys.capacity() + self.free_states.capacity()) + self.expiries.bytes()
+        size_of::<Life>() * self.lives.capacity()
+            + 4 * (self.keys.capacity() + self.free_states.capacity())
+            + self.expiries.bytes()
     }
 }

@@ -163,7 +163,9 @@ impl Produced {
             Some([numbers, first, emitted, rest @ ..]) if rest.len() == width + spec.needed.len() => {
                 (numbers.as_primitive::<UInt64Type>(), first.as_boolean(), emitted.as_boolean(), rest)
             }
-            _ => return Err(Error::storage(format!("the saved table {TABLE} does not fit the call of {:?}", spec.call))),
+            _ => {
+                return Err(Error::storage(format!("the saved table {TABLE} does not fit the call of {:?}", spec.call)));
+            }
         };
         let inputs = self.intern(&rest[..width], ids.len())?;
         let slots = self.outputs.insert(&rest[width..], ids.len())?;

@@ -77,10 +77,12 @@ impl Call {
         self.grow()?;
         if let Some(alarms) = &mut self.alarms {
             let saved = next(3)?;
-            let timers = SavedTimers { times: as_ticks(&saved[0]), rows: as_ticks(&saved[1]), held_times: as_ticks(&saved[2]) };
+            let timers =
+                SavedTimers { times: as_ticks(&saved[0]), rows: as_ticks(&saved[1]), held_times: as_ticks(&saved[2]) };
             alarms.restore(&mut self.instance, &states, latest.as_ref(), (timers, next(self.spec.passed.len())?))?;
         }
-        let fields = rest.iter().enumerate().map(|(at, column)| Field::new(at.to_string(), column.data_type().clone(), true));
+        let fields =
+            rest.iter().enumerate().map(|(at, column)| Field::new(at.to_string(), column.data_type().clone(), true));
         let state = batch_of(&Arc::new(Schema::new(fields.collect::<Vec<_>>())), rest.to_vec(), ids.len())?;
         Ok(self.instance.load(&states, &call.migrate(version, &state)?)?)
     }

@@ -137,7 +137,8 @@ impl Parked {
             file.seek(SeekFrom::Start(self.offset))?;
             let batch = StreamReader::try_new(BufReader::new(file), None)?.next();
             let mut batch = batch.ok_or_else(|| Error::io("the file is cut short"))??;
-            let arrivals = batch.remove_column(self.schema.fields().len()).as_primitive::<UInt64Type>().values().clone();
+            let arrivals =
+                batch.remove_column(self.schema.fields().len()).as_primitive::<UInt64Type>().values().clone();
             Ok(Chunk::new(batch_of(&self.schema, batch.columns().to_vec(), arrivals.len())?, self.time, arrivals))
         };
         read().map_err(|error| spill_error(error, &self.path))
@@ -151,7 +152,10 @@ fn spill_error(error: impl std::fmt::Display, path: &Path) -> Error {
 
 enum Place {
     /// `settled`: it has been [compacted](Chunk::compacted).
-    Memory { chunk: Chunk, settled: bool },
+    Memory {
+        chunk: Chunk,
+        settled: bool,
+    },
     Disk(Parked),
 }
 

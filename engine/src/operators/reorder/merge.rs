@@ -22,7 +22,8 @@ pub struct Order {
 impl Order {
     /// Compares a row of `left` with one of `right`.
     fn comparator<'a>(&self, left: &'a Chunk, right: &'a Chunk) -> Result<impl Fn(usize, usize) -> Ordering + use<'a>> {
-        let by = |key: &SortKey| make_comparator(left.batch.column(key.column), right.batch.column(key.column), key.options);
+        let by =
+            |key: &SortKey| make_comparator(left.batch.column(key.column), right.batch.column(key.column), key.options);
         let then_by: Vec<DynComparator> = self.then_by.iter().map(by).collect::<Result<_, _>>()?;
         Ok(move |a: usize, b: usize| {
             left.times[a].cmp(&right.times[b]).then_with(|| {
@@ -89,7 +90,8 @@ impl Order {
         let mut parts = Vec::with_capacity(runs.len());
         for (run, offer) in runs.iter_mut().zip(&offers) {
             let compare = self.comparator(offer, limit)?;
-            let rows = partition_point(offer.len(), |row| is_due(offer.times[row]) && compare(row, limit.len() - 1).is_le());
+            let rows =
+                partition_point(offer.len(), |row| is_due(offer.times[row]) && compare(row, limit.len() - 1).is_le());
             if rows > 0 {
                 parts.push(offer.slice(0, rows));
                 run.skip(rows);
@@ -120,7 +122,12 @@ fn by_time(times: &[i64], in_runs: bool) -> Vec<u32> {
         pairs.sort();
         return pairs.into_iter().map(|(_, row)| row).collect();
     }
-    let mut packed: Vec<u64> = times.iter().zip(0..).map(|(time, row)| time.abs_diff(least) >> zeros << row_bits | row).collect();
-    if in_runs { packed.sort() } else { packed.sort_unstable() }
+    let mut packed: Vec<u64> =
+        times.iter().zip(0..).map(|(time, row)| time.abs_diff(least) >> zeros << row_bits | row).collect();
+    if in_runs {
+        packed.sort()
+    } else {
+        packed.sort_unstable()
+    }
     packed.into_iter().map(|word| (word & ((1 << row_bits) - 1)) as u32).collect()
 }

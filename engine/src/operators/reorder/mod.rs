@@ -80,7 +80,8 @@ impl Reorder {
         let chunk = self.order.sort(&[chunk])?;
         // Among rows of one time only arrival is known to rise, and restored rows do not even come in that order.
         let newest = self.order.then_by.is_empty() && chunk.first_arrival >= self.arrived;
-        let follows = |run: &&mut Run| run.last_time() < chunk.times[0] || (newest && run.last_time() == chunk.times[0]);
+        let follows =
+            |run: &&mut Run| run.last_time() < chunk.times[0] || (newest && run.last_time() == chunk.times[0]);
         match self.runs.iter_mut().rev().find(follows) {
             Some(run) => run.push(chunk),
             None => {
