@@ -1,17 +1,28 @@
 //! Runs one tree of nodes, a step at a time.
-#![allow(unused_variables)]
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 
-use super::{Capture, Environment, Reading, Saved, Stats};
-use crate::delta::Delta;
-use crate::error::Result;
-use crate::plan::{FeedSpec, Node};
+use super::assemble::{assemble, feeds_of, reads_clock, record};
+use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
+use super::net::NetChanges;
+use super::scan::schedule::{self, Intake};
+use super::shards::{Load, Shards};
+use super::warnings::{Warnings, holder};
+use super::{AtEnd, Capture, Environment, PARALLEL_ROWS, Reading, Saved, Stats, guarded};
+use crate::delta::{BATCH_ROWS, Delta};
+use crate::error::{Error, Result};
+use crate::plan::{FeedSpec, Kind, Node};
 use crate::state::SavedRows;
-use crate::time::Time;
+use crate::time::{END, START, Time};
+
+/// How long to wait before asking again a source that has nothing yet.
+pub(super) const PENDING_PAUSE: Duration = Duration::from_millis(1);
+/// How much work in large steps is looked at before an operator is split among the threads.
+const BALANCE_AFTER: Duration = Duration::from_millis(15);
 
 /// Receives the root's rows.
 pub type Emit<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
@@ -28,95 +39,340 @@ pub enum Status {
     Ended,
 }
 
-/// A running plan. After an error it is of no more use.
-pub struct Dataflow {}
+/// A running plan. After an error it is of no more use. When it is dropped it warns of the rows that it left out.
+pub struct Dataflow {
+    vertices: Vec<Vertex>,
+    environment: Environment,
+    at_end: AtEnd,
+    feeds: Vec<FeedSpec>,
+    feed_vertices: Vec<usize>,
+    /// Only where the root changes.
+    net: Option<NetChanges>,
+    warnings: Warnings,
+    steps: usize,
+    /// File tables have been loaded and constant rows sent.
+    has_begun: bool,
+    /// The rows pushed in this step, and whether the last went to the table of a lookup.
+    pushed: (usize, bool),
+    /// The time of the large steps since the operators' loads were last looked at.
+    unbalanced: Duration,
+    rows_read: u64,
+    rows_emitted: u64,
+    has_changed: bool,
+}
 
 impl Dataflow {
     /// With `saved` it resumes, and must be given its operators' rows through [`restore`](Self::restore) first.
     pub fn new(root: &Arc<Node>, environment: &Environment, reading: Reading, saved: Option<&Saved>) -> Result<Self> {
-        todo!()
+        let vertices = guarded(|| assemble(root, environment, &reading, saved.map_or(&[], |saved| &saved.nodes)))?;
+        let is_feed = |&index: &usize| matches!(vertices[index].node.kind, Kind::Feed(_));
+        let most_changes = environment.memory_limit().map_or(usize::MAX, |limit| limit / 512).clamp(4096, 1 << 20);
+        let is_same = |saved: &Saved| saved.nodes.iter().map(|node| node.meaning).eq(vertices.iter().map(|v| v.node.meaning));
+        Ok(Self {
+            environment: environment.clone(),
+            at_end: reading.at_end,
+            feeds: feeds_of(root),
+            feed_vertices: (0..vertices.len()).filter(is_feed).collect(),
+            net: root.changing.then(|| NetChanges::new(most_changes)),
+            warnings: Warnings::new(&reading.label, vertices.len()),
+            steps: 0,
+            has_begun: false,
+            pushed: (0, false),
+            unbalanced: Duration::ZERO,
+            rows_read: saved.map_or(0, |saved| saved.rows_read),
+            rows_emitted: saved.map_or(0, |saved| saved.rows_emitted),
+            has_changed: !saved.is_some_and(is_same),
+            vertices,
+        })
     }
 
     /// Takes back saved rows, `_id` included, of one of an operator's tables.
     pub fn restore(&mut self, operator: &str, table: &str, rows: RecordBatch) -> Result<()> {
-        todo!()
+        guarded(|| self.operator(operator)?.restore(table, &rows))
     }
 
     /// The relations that it must be given. One may be there twice.
     pub fn feeds(&self) -> &[FeedSpec] {
-        todo!()
+        &self.feeds
     }
 
     /// Gives a feed rows, with all of the relation's columns, as part of the next step.
     pub fn push(&mut self, feed: usize, delta: &Delta, emit: &mut Emit<'_>) -> Result<()> {
-        todo!()
+        guarded(|| {
+            let (index, looked_up) = (self.feed_vertices[feed], self.feeds[feed].looked_up);
+            if !looked_up {
+                self.begin(emit)?;
+            }
+            // A lookup must get rows and changes to its table in the order given, even past a node that has spilled.
+            if looked_up != self.pushed.1 && self.is_behind() {
+                self.advance(true, emit)?;
+            }
+            self.pushed = (self.pushed.0 + delta.len(), looked_up);
+            let delta = delta.with_columns(&self.vertices[index].node.schema, delta.columns(&self.feeds[feed].columns))?;
+            self.send(index, &delta, emit)
+        })
     }
 
     /// Gives a feed the bounds that hold after the rows pushed so far.
     pub fn set_bounds(&mut self, feed: usize, bounds: &[Time]) {
-        todo!()
+        self.has_changed |= self.vertices[self.feed_vertices[feed]].raise(bounds.iter().copied());
     }
 
     /// Reads from the sources and ends the step. Under a memory limit some output may come in a later one.
     pub fn step(&mut self, emit: &mut Emit<'_>) -> Result<Status> {
-        todo!()
+        guarded(|| {
+            if self.has_ended() && !self.vertices.iter().filter_map(Vertex::scan).any(|scan| scan.is_checking) {
+                return Ok(Status::Ended);
+            }
+            if self.is_loading_tables() {
+                return self.load_tables(emit);
+            }
+            self.begin(emit)?;
+            let began = Instant::now();
+            let Intake { rows, is_pending } = self.read(false, emit)?;
+            let rows = rows + self.pushed.0;
+            self.advance(rows == 0 && !is_pending, emit)?;
+            self.balance(rows, began.elapsed())?;
+            Ok(match rows {
+                0 if is_pending => Status::Waiting,
+                _ if self.has_ended() => Status::Ended,
+                0 => Status::CaughtUp,
+                _ => Status::Worked,
+            })
+        })
     }
 
     /// Ends the step without reading, and emits all that follows from the input so far: the end of a commit.
     pub fn settle(&mut self, emit: &mut Emit<'_>) -> Result<()> {
-        todo!()
+        guarded(|| {
+            if !self.is_loading_tables() {
+                self.begin(emit)?;
+            }
+            self.advance(true, emit)
+        })
     }
 
     /// What the root promises of its future output.
     pub fn bounds(&self) -> &[Time] {
-        todo!()
+        self.vertices.last().map_or(&[], |root| &root.bounds)
     }
 
     pub fn has_ended(&self) -> bool {
-        todo!()
+        self.bounds().first() == Some(&END)
     }
 
     /// Whether it must be stepped even when nothing is pushed: it reads a source or the clock.
     pub fn needs_polling(&self) -> bool {
-        todo!()
+        self.vertices.iter().any(|vertex| vertex.scan().is_some_and(|scan| scan.is_open()) || reads_clock(&vertex.node))
     }
 
-    /// Whether a snapshot would differ from the last.
+    /// Whether a snapshot would differ from the last, in more than what the clock has done.
     pub fn has_changed(&self) -> bool {
-        todo!()
+        self.has_changed
     }
 
     /// Settles, and takes what has changed since the last call. New rows get their ids from `next_id`.
     pub fn save(&mut self, next_id: &AtomicU64, emit: &mut Emit<'_>) -> Result<Capture> {
-        todo!()
+        guarded(|| {
+            self.advance(true, emit)?;
+            let nodes = self.vertices.iter().map(record).collect::<Result<_>>()?;
+            let saved = Saved { rows_read: self.rows_read, rows_emitted: self.rows_emitted, nodes };
+            let mut capture = Capture { saved, ..Capture::default() };
+            for vertex in &mut self.vertices {
+                if let Work::Stateful(shards) = &mut vertex.work {
+                    capture.operators.insert(identity(&vertex.node).1.to_string(), shards.save(next_id)?);
+                }
+            }
+            self.has_changed = false;
+            Ok(capture)
+        })
     }
 
-    /// Tells the sources that a snapshot holding `saved` has been committed.
+    /// Tells the sources that a snapshot holding `saved`, which it made itself, has been committed.
     pub fn committed(&mut self, saved: &Saved) {
-        todo!()
+        for (vertex, saved) in self.vertices.iter_mut().zip(&saved.nodes) {
+            if let (true, Some(scan), Some(saved)) = (vertex.node.meaning == saved.meaning, vertex.scan_mut(), &saved.scan) {
+                scan.committed(saved);
+            }
+        }
     }
 
     /// Shows all the rows of an operator's tables.
     pub fn inspect(&mut self, operator: &str, target: &mut dyn SavedRows) -> Result<()> {
-        todo!()
+        guarded(|| self.operator(operator)?.inspect(target))
     }
 
     pub fn stats(&self) -> Stats {
-        todo!()
+        let scans = || self.vertices.iter().filter_map(Vertex::scan);
+        let (read, present) = scans().map(|scan| scan.progress()).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        let ticking = self.vertices.iter().filter(|v| v.inputs.is_empty() && v.scan().is_none_or(|s| s.delay.is_some()));
+        let watermark = ticking.filter_map(|leaf| leaf.bounds.get(1).copied()).min();
+        Stats {
+            rows_read: self.rows_read,
+            rows_emitted: self.rows_emitted,
+            late_rows: self.vertices.iter().map(|vertex| vertex.dropped().late).sum(),
+            skipped_rows: scans().map(|scan| scan.triage.skipped).sum(),
+            fraction: (present > 0).then(|| (read as f64 / present as f64).min(1.0)),
+            watermark: watermark.filter(|time| ![START, END].contains(time)),
+            waiting_for: holder(&self.vertices).map(|(words, _)| words),
+            nodes: self.vertices.iter().map(Vertex::stats).collect(),
+        }
     }
 
     /// Warns of the rows left out since the last warning. Steps do so now and then, and at the end.
     pub fn warn(&mut self) {
-        todo!()
+        self.warnings.tell(&self.vertices);
+    }
+
+    fn operator(&mut self, id: &str) -> Result<&mut Shards> {
+        let mut named = self.vertices.iter_mut().filter(|vertex| identity(&vertex.node).1 == id);
+        named.find_map(Vertex::shards_mut).ok_or_else(|| Error::sql(format!("there is no operator called {id}")))
+    }
+
+    fn is_behind(&mut self) -> bool {
+        self.vertices.iter_mut().filter_map(Vertex::shards_mut).any(|shards| shards.is_behind())
+    }
+
+    fn is_loading_tables(&self) -> bool {
+        !self.has_begun && self.vertices.iter().filter_map(Vertex::scan).any(|scan| scan.spec.is_table && !scan.has_ended)
+    }
+
+    fn load_tables(&mut self, emit: &mut Emit<'_>) -> Result<Status> {
+        let intake = self.read(true, emit)?;
+        self.advance(!self.is_loading_tables(), emit)?;
+        Ok(if intake.rows == 0 && intake.is_pending { Status::Waiting } else { Status::Worked })
+    }
+
+    /// Does what must come before the first row of any stream.
+    fn begin(&mut self, emit: &mut Emit<'_>) -> Result<()> {
+        while self.is_loading_tables() {
+            if self.load_tables(emit)? == Status::Waiting {
+                std::thread::sleep(PENDING_PAUSE);
+            }
+        }
+        if !std::mem::replace(&mut self.has_begun, true) {
+            if self.is_behind() {
+                self.advance(true, emit)?;
+            }
+            for index in 0..self.vertices.len() {
+                let node = self.vertices[index].node.clone();
+                if let Kind::Values(batches) = &node.kind
+                    && self.vertices[index].raise([END])
+                {
+                    self.has_changed = true;
+                    batches.iter().try_for_each(|batch| self.send(index, &batch.clone().into(), emit))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Has `work` use the vertices, with the root's rows going on to `emit`.
+    fn flow(&mut self, emit: &mut Emit<'_>, work: impl FnOnce(Downstream<'_, '_>) -> Result<()>) -> Result<()> {
+        let mut counted = |delta: Delta| {
+            self.rows_emitted += delta.len() as u64;
+            self.has_changed = true;
+            emit(delta)
+        };
+        let emit = &mut |delta| match &mut self.net {
+            Some(net) => net.add(delta, &mut counted),
+            None => counted(delta),
+        };
+        work(Downstream { first: 0, vertices: &mut self.vertices, pool: &self.environment.pool, emit })
+    }
+
+    /// Sends a leaf's rows on, no more at once than a step would read.
+    fn send(&mut self, index: usize, delta: &Delta, emit: &mut Emit<'_>) -> Result<()> {
+        self.rows_read += delta.len() as u64;
+        self.has_changed |= !delta.is_empty();
+        let most = self.environment.rows_per_step().max(1024);
+        let rows = most.min(BATCH_ROWS);
+        let batches: Vec<_> = (0..delta.len()).step_by(rows).map(|at| delta.slice(at, rows.min(delta.len() - at))).collect();
+        self.flow(emit, |mut all| {
+            let (leaf, mut rest) = all.at(index);
+            leaf.rows_in += delta.len() as u64;
+            batches.chunks(most / rows).try_for_each(|some| rest.send(&mut leaf.outlet, some.to_vec(), None))
+        })
+    }
+
+    /// Reads either the tables or the streams, and sends their rows on.
+    fn read(&mut self, tables: bool, emit: &mut Emit<'_>) -> Result<Intake> {
+        let scans = self.vertices.iter_mut().filter_map(Vertex::scan_mut);
+        let mut scans: Vec<_> = scans.filter(|scan| scan.spec.is_table == tables && scan.is_open()).collect();
+        if scans.is_empty() {
+            return Ok(Intake::default());
+        }
+        let (began, now) = (Instant::now(), self.environment.clock.now());
+        let intake = schedule::read(&mut scans, self.environment.rows_per_step(), self.steps, now)?;
+        if let (AtEnd::Stop { close_before: Some(time) }, 0, false) = (self.at_end, intake.rows, intake.is_pending) {
+            self.has_changed |= scans.iter().any(|scan| scan.delay.is_some() && scan.watermark < time);
+            scans.iter_mut().for_each(|scan| scan.raise(time));
+        }
+        let busy = began.elapsed();
+        self.steps += 1;
+        self.rows_read += intake.rows as u64;
+        self.has_changed |= intake.rows > 0;
+        if intake.rows > 0 && self.at_end == AtEnd::Follow {
+            self.warnings.tell_stall(&self.vertices, now);
+        }
+        let mut has_ended = false;
+        self.flow(emit, |mut all| {
+            for index in 0..all.vertices.len() {
+                let (leaf, mut rest) = all.at(index);
+                let Work::Scan(scan) = &mut leaf.work else { continue };
+                let (deltas, origins) = std::mem::take(&mut scan.ready);
+                let rows = super::rows_in(&deltas);
+                leaf.rows_in += rows as u64;
+                leaf.tally.busy += busy.mul_f64(rows as f64 / intake.rows.max(1) as f64);
+                rest.send(&mut leaf.outlet, deltas, Some(Blame { origins: &origins, triage: &mut scan.triage }))?;
+                let bounds = scan.bounds();
+                has_ended |= leaf.raise(bounds) && bounds[0] == END;
+            }
+            Ok(())
+        })?;
+        self.has_changed |= has_ended;
+        Ok(intake)
+    }
+
+    fn advance(&mut self, at_once: bool, emit: &mut Emit<'_>) -> Result<()> {
+        let now = self.environment.clock.now();
+        self.pushed.0 = 0;
+        self.flow(emit, |all| advance(all.vertices, all.pool, at_once, now, all.emit))?;
+        // With the buffer out of the way, its rows go straight to `emit`.
+        if let Some(mut net) = self.net.take() {
+            self.flow(emit, |all| net.flush(all.emit))?;
+            self.net = Some(net);
+        }
+        if self.has_ended() {
+            self.warn();
+        } else if self.at_end == AtEnd::Follow {
+            self.warnings.tell_now_and_then(&self.vertices, now);
+        }
+        Ok(())
+    }
+
+    /// Splits the busiest operator among the threads when unsplit ones take most of the time of large steps. Until
+    /// then the other threads have enough to do in decoding and transforming.
+    fn balance(&mut self, rows: usize, elapsed: Duration) -> Result<()> {
+        let threads = self.environment.pool.threads();
+        let is_large = rows >= 2 * PARALLEL_ROWS && threads > 1 && !self.has_ended();
+        self.unbalanced = if is_large { self.unbalanced + elapsed } else { Duration::ZERO };
+        if is_large && self.unbalanced < BALANCE_AFTER {
+            return Ok(());
+        }
+        let mut all: Vec<&mut Shards> = self.vertices.iter_mut().filter_map(Vertex::shards_mut).collect();
+        let serial: Duration = all.iter().filter(|shards| shards.is_single()).map(|shards| shards.load.busy).sum();
+        if is_large && serial > std::mem::take(&mut self.unbalanced) / threads as u32 {
+            let busiest = all.iter_mut().filter(|shards| shards.is_worth_splitting()).max_by_key(|shards| shards.load.busy);
+            busiest.filter(|shards| shards.load.busy > serial / 4).map_or(Ok(()), |shards| shards.reshard(threads))?;
+        }
+        all.into_iter().for_each(|shards| shards.load = Load::default());
+        Ok(())
     }
 }
 
-/// The id and the meaning of each stateful operator in a plan.
-pub fn operators_of(root: &Arc<Node>) -> Vec<(String, u64)> {
-    todo!()
-}
-
-/// The feeds of a plan, in the order of [`Dataflow::feeds`].
-pub fn feeds_of(root: &Arc<Node>) -> Vec<FeedSpec> {
-    todo!()
+impl Drop for Dataflow {
+    fn drop(&mut self) {
+        self.warn();
+    }
 }

@@ -3,7 +3,7 @@
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::interleave;
 
-use crate::delta::{Delta, batch_of};
+use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::{Error, Result};
 use crate::state::shard_of_rows;
 
@@ -77,4 +77,24 @@ pub fn merge(parts: Vec<Part>) -> Result<Option<Delta>> {
     };
     let columns = (0..deltas[0].batch.num_columns()).map(column).collect::<Result<_, _>>()?;
     Ok(Some(batch_of(deltas[0].batch.schema_ref(), columns, order.len())?.into()))
+}
+
+/// Joins neighbouring small deltas, each of which would cost an operator as much as many rows do.
+pub fn coalesce(deltas: Vec<Delta>) -> Result<Vec<Delta>> {
+    if deltas.len() < 2 {
+        return Ok(deltas);
+    }
+    let (mut joined, mut small, mut rows) = (Vec::new(), Vec::new(), 0);
+    let mut deltas = deltas.into_iter().peekable();
+    while let Some(delta) = deltas.next() {
+        let is_small = |delta: &Delta| delta.len() < BATCH_ROWS / 8;
+        rows += delta.len();
+        let goes_on = is_small(&delta) && rows < BATCH_ROWS - BATCH_ROWS / 8 && deltas.peek().is_some_and(is_small);
+        small.push(delta);
+        if !goes_on {
+            joined.push(Delta::concat(&std::mem::take(&mut small))?);
+            rows = 0;
+        }
+    }
+    Ok(joined)
 }

@@ -1,17 +1,54 @@
 //! Runs a plan: its steps, scans, shards and spill.
 
+mod assemble;
 mod dataflow;
 mod disk;
 pub mod exchange;
+mod exec;
+mod explain;
+mod graph;
+mod net;
 mod one_shot;
 mod saved;
+mod scan;
 mod settings;
+mod shards;
 mod stats;
+mod warnings;
 mod watermark;
 
-pub use self::dataflow::{Dataflow, Emit, Status, feeds_of, operators_of};
-pub use self::one_shot::{Contents, OneShot, Style, explain};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use self::assemble::{feeds_of, operators_of};
+pub use self::dataflow::{Dataflow, Emit, Status};
+pub use self::explain::{Style, explain};
+pub use self::one_shot::{Contents, OneShot};
 pub use self::saved::{Capture, Changes, Saved};
 pub use self::settings::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading, WallClock};
 pub use self::stats::{Control, NodeStats, Stats};
 pub use self::watermark::Watermark;
+use crate::delta::Delta;
+use crate::error::{Error, Result};
+use crate::pool::Pool;
+
+/// Work on fewer rows is done sooner than another thread wakes.
+const PARALLEL_ROWS: usize = 8192;
+
+/// Turns a panic into an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
+}
+
+fn rows_in(deltas: &[Delta]) -> usize {
+    deltas.iter().map(Delta::len).sum()
+}
+
+/// Applies `work` to every item: on the pool if there are many rows, and otherwise here.
+fn map_rows<I: Send + 'static, T: Send + 'static>(
+    pool: &Pool,
+    is_large: bool,
+    items: Vec<I>,
+    work: impl Fn(I) -> Result<T> + Send + Sync + 'static,
+) -> Result<Vec<T>> {
+    if is_large { pool.map(items, work) } else { items.into_iter().map(work).collect() }
+}

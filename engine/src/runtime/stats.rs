@@ -27,6 +27,8 @@ pub struct Stats {
 
 #[derive(Debug, Clone, Default)]
 pub struct NodeStats {
+    /// Where the plan's node is in memory, which tells it from its equals.
+    pub(super) address: usize,
     /// `scan`, `feed`, `values`, `transform`, `union`, or the operator's name.
     pub name: &'static str,
     /// What a stateful operator's state is called.

@@ -107,6 +107,12 @@ impl Watermark {
         Stamped { watermarks, leap: Time::from(most_ahead) * unit.nanos() }
     }
 
+    /// Keeps track of the greatest event time where there is no watermark.
+    pub(super) fn note_greatest(&mut self, column: &dyn Array) {
+        let greatest = known_ticks(column).iter().copied().max().unwrap_or(i64::MIN);
+        self.greatest = self.greatest.max(Unit::of(column.data_type()).time(greatest));
+    }
+
     /// The row of `column` that would move the greatest event time most, and its time.
     pub(super) fn longest_leap(&self, column: &dyn Array) -> Option<(usize, Time)> {
         let (unit, times) = (Unit::of(column.data_type()), known_ticks(column));
