@@ -59,7 +59,12 @@ fn resumed(saved: Option<&Vec<Instant>>, count: usize) -> Vec<Time> {
     saved.map_or_else(|| vec![START; count], |saved| saved.iter().map(|time| time.0).collect())
 }
 
-pub fn assemble(root: &Arc<Node>, environment: &Environment, reading: &Reading, saved: &[SavedNode]) -> Result<Vec<Vertex>> {
+pub fn assemble(
+    root: &Arc<Node>,
+    environment: &Environment,
+    reading: &Reading,
+    saved: &[SavedNode],
+) -> Result<Vec<Vertex>> {
     let (nodes, disk) = (flatten(root), environment.memory_limit().map(|_| Disk::default()));
     let mut vertices = Vec::<Vertex>::new();
     for (saved, (node, inputs)) in counterparts(&nodes, saved).into_iter().zip(nodes) {

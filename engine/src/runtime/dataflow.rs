@@ -67,7 +67,8 @@ impl Dataflow {
         let vertices = guarded(|| assemble(root, environment, &reading, saved.map_or(&[], |saved| &saved.nodes)))?;
         let is_feed = |&index: &usize| matches!(vertices[index].node.kind, Kind::Feed(_));
         let most_changes = environment.memory_limit().map_or(usize::MAX, |limit| limit / 512).clamp(4096, 1 << 20);
-        let is_same = |saved: &Saved| saved.nodes.iter().map(|node| node.meaning).eq(vertices.iter().map(|v| v.node.meaning));
+        let is_same =
+            |saved: &Saved| saved.nodes.iter().map(|node| node.meaning).eq(vertices.iter().map(|v| v.node.meaning));
         Ok(Self {
             environment: environment.clone(),
             at_end: reading.at_end,
@@ -108,7 +109,8 @@ impl Dataflow {
                 self.advance(true, emit)?;
             }
             self.pushed = (self.pushed.0 + delta.len(), looked_up);
-            let delta = delta.with_columns(&self.vertices[index].node.schema, delta.columns(&self.feeds[feed].columns))?;
+            let delta =
+                delta.with_columns(&self.vertices[index].node.schema, delta.columns(&self.feeds[feed].columns))?;
             self.send(index, &delta, emit)
         })
     }
@@ -191,7 +193,9 @@ impl Dataflow {
     /// Tells the sources that a snapshot holding `saved`, which it made itself, has been committed.
     pub fn committed(&mut self, saved: &Saved) {
         for (vertex, saved) in self.vertices.iter_mut().zip(&saved.nodes) {
-            if let (true, Some(scan), Some(saved)) = (vertex.node.meaning == saved.meaning, vertex.scan_mut(), &saved.scan) {
+            if let (true, Some(scan), Some(saved)) =
+                (vertex.node.meaning == saved.meaning, vertex.scan_mut(), &saved.scan)
+            {
                 scan.committed(saved);
             }
         }
@@ -205,7 +209,8 @@ impl Dataflow {
     pub fn stats(&self) -> Stats {
         let scans = || self.vertices.iter().filter_map(Vertex::scan);
         let (read, present) = scans().map(|scan| scan.progress()).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
-        let ticking = self.vertices.iter().filter(|v| v.inputs.is_empty() && v.scan().is_none_or(|s| s.delay.is_some()));
+        let ticking =
+            self.vertices.iter().filter(|v| v.inputs.is_empty() && v.scan().is_none_or(|s| s.delay.is_some()));
         let watermark = ticking.filter_map(|leaf| leaf.bounds.get(1).copied()).min();
         Stats {
             rows_read: self.rows_read,
@@ -234,7 +239,8 @@ impl Dataflow {
     }
 
     fn is_loading_tables(&self) -> bool {
-        !self.has_begun && self.vertices.iter().filter_map(Vertex::scan).any(|scan| scan.spec.is_table && !scan.has_ended)
+        !self.has_begun
+            && self.vertices.iter().filter_map(Vertex::scan).any(|scan| scan.spec.is_table && !scan.has_ended)
     }
 
     fn load_tables(&mut self, emit: &mut Emit<'_>) -> Result<Status> {
@@ -287,7 +293,8 @@ impl Dataflow {
         self.has_changed |= !delta.is_empty();
         let most = self.environment.rows_per_step().max(1024);
         let rows = most.min(BATCH_ROWS);
-        let batches: Vec<_> = (0..delta.len()).step_by(rows).map(|at| delta.slice(at, rows.min(delta.len() - at))).collect();
+        let batches: Vec<_> =
+            (0..delta.len()).step_by(rows).map(|at| delta.slice(at, rows.min(delta.len() - at))).collect();
         self.flow(emit, |mut all| {
             let (leaf, mut rest) = all.at(index);
             leaf.rows_in += delta.len() as u64;
@@ -363,7 +370,8 @@ impl Dataflow {
         let mut all: Vec<&mut Shards> = self.vertices.iter_mut().filter_map(Vertex::shards_mut).collect();
         let serial: Duration = all.iter().filter(|shards| shards.is_single()).map(|shards| shards.load.busy).sum();
         if is_large && serial > std::mem::take(&mut self.unbalanced) / threads as u32 {
-            let busiest = all.iter_mut().filter(|shards| shards.is_worth_splitting()).max_by_key(|shards| shards.load.busy);
+            let busiest =
+                all.iter_mut().filter(|shards| shards.is_worth_splitting()).max_by_key(|shards| shards.load.busy);
             busiest.filter(|shards| shards.load.busy > serial / 4).map_or(Ok(()), |shards| shards.reshard(threads))?;
         }
         all.into_iter().for_each(|shards| shards.load = Load::default());

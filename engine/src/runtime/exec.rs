@@ -64,7 +64,8 @@ impl IncrementalExec {
         for (node, inputs) in flatten(root) {
             let schema = if Arc::ptr_eq(&node, root) { schema.clone() } else { node.schema.clone() };
             let (columns, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
-            let properties = PlanProperties::new(columns, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+            let properties =
+                PlanProperties::new(columns, partitioning, EmissionType::Incremental, Boundedness::Bounded);
             let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
             let children = inputs.iter().map(|&input| made[input].clone()).collect();
             made.push(Arc::new(Self { node, children, query: query.clone(), properties }));
@@ -140,7 +141,8 @@ impl ExecutionPlan for IncrementalExec {
         let runtime = runtime.filter(|_| !Arc::ptr_eq(&root, &self.node));
         let run = move || {
             let _entered = runtime.as_ref().map(tokio::runtime::Handle::enter);
-            let emit = &mut |batch| sender.blocking_send(Ok(batch)).map_err(|_| Error::cancelled("no more rows are wanted"));
+            let emit =
+                &mut |batch| sender.blocking_send(Ok(batch)).map_err(|_| Error::cancelled("no more rows are wanted"));
             if let Err(error) = guarded(|| query.run_nodes(&root, &schema, &|| !sender.is_closed(), emit)) {
                 // Nobody may be left to tell.
                 let _ = sender.blocking_send(Err(error.into()));

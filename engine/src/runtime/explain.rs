@@ -45,7 +45,9 @@ pub fn title(node: &Node) -> String {
             format!("Scan: {} ({}){delay}", scan.name, columns())
         }
         Kind::Feed(feed) => format!("Read: {} ({})", feed.name, columns()),
-        Kind::Values(batches) => format!("Values: rows={}", batches.iter().map(|batch| batch.num_rows()).sum::<usize>()),
+        Kind::Values(batches) => {
+            format!("Values: rows={}", batches.iter().map(|batch| batch.num_rows()).sum::<usize>())
+        }
         Kind::Transform(transform) => transform.describe(),
         Kind::Union => "Union".into(),
         Kind::Stateful(stateful) => {

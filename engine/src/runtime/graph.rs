@@ -169,7 +169,12 @@ impl<'e> Downstream<'_, 'e> {
         self.deliver(last, deltas, blame.as_mut())
     }
 
-    fn deliver(&mut self, (index, input): (usize, usize), deltas: Vec<Delta>, blame: Option<&mut Blame<'_>>) -> Result<()> {
+    fn deliver(
+        &mut self,
+        (index, input): (usize, usize),
+        deltas: Vec<Delta>,
+        blame: Option<&mut Blame<'_>>,
+    ) -> Result<()> {
         let (vertex, mut rest) = self.at(index);
         vertex.rows_in += rows_in(&deltas) as u64;
         match &mut vertex.work {

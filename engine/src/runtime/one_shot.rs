@@ -43,7 +43,9 @@ pub struct OneShot {
 /// Where DataFusion's own operators run.
 fn batch_runtime() -> Result<&'static Runtime> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let build = || Builder::new_multi_thread().thread_name("tailrace-batch").thread_stack_size(STACK_BYTES).enable_all().build();
+    let build = || {
+        Builder::new_multi_thread().thread_name("tailrace-batch").thread_stack_size(STACK_BYTES).enable_all().build()
+    };
     RUNTIME.get_or_init(build).as_ref().map_err(|error| Error::limit(format!("cannot start threads: {error}")))
 }
 
@@ -79,7 +81,8 @@ impl OneShot {
 
     /// DataFusion's operators for `plan`, which is taken as it is, over the incremental ones.
     pub fn physical_plan(&self, plan: &LogicalPlan, session: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LoweredPlanner(Arc::new(self.clone())))]);
+        let planner =
+            DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LoweredPlanner(Arc::new(self.clone())))]);
         Ok(batch_runtime()?.block_on(planner.create_physical_plan(plan, session))?)
     }
 

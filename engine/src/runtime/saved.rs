@@ -11,7 +11,7 @@ use super::watermark::{Watermark, as_text};
 use crate::error::Result;
 use crate::operators::Dropped;
 use crate::state::SavedRows;
-use crate::time::Time;
+use crate::time::{END, START, Time};
 
 /// Positions, watermarks, bounds and counters.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,9 +79,10 @@ impl Saved {
 
     /// Takes back the end of the input, so that a plan that waits for no time can go on with new rows.
     pub fn reopen(&mut self) {
-        for node in &mut self.nodes {
+        // Constant rows have been sent for good.
+        for node in self.nodes.iter_mut().filter(|node| node.kind != "values") {
             let times = node.bounds.iter_mut().chain(node.watermarks.iter_mut().flatten());
-            times.filter(|time| time.0 == crate::time::END).for_each(|time| time.0 = crate::time::START);
+            times.filter(|time| time.0 == END).for_each(|time| time.0 = START);
             node.scan.iter_mut().for_each(|scan| scan.has_ended = false);
         }
     }

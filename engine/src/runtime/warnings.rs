@@ -43,7 +43,9 @@ impl Warnings {
             }
             if counts[1] > told[1] {
                 let (rows, names) = (rows(counts[1], "row"), names(&leaves(vertices, index)));
-                texts.push(format!("{rows} of {names} had a NULL event time, which is in no window and matches nothing"));
+                texts.push(format!(
+                    "{rows} of {names} had a NULL event time, which is in no window and matches nothing"
+                ));
             }
             texts.extend(vertex.scan().filter(|_| counts[2] > told[2]).map(skipped));
             *told = counts;
@@ -131,7 +133,8 @@ fn late(dropped: Dropped, leaves: &[&Vertex]) -> String {
 }
 
 fn skipped(scan: &Scan) -> String {
-    let (count, first) = (rows(scan.triage.skipped, "bad row"), scan.triage.first_skipped.as_deref().unwrap_or_default());
+    let (count, first) =
+        (rows(scan.triage.skipped, "bad row"), scan.triage.first_skipped.as_deref().unwrap_or_default());
     let kept = scan.triage.rejects_path().map_or(String::new(), |path| format!(", kept in {path}"));
     format!("skipped {count} of {}{kept}; the first is {first}", scan.spec.name)
 }

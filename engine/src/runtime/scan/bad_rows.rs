@@ -41,7 +41,8 @@ pub fn sift<T>(delta: &Delta, finds_all: bool, work: &mut impl FnMut(&Delta) -> 
             Err(error) => return Err(error),
         }
         // The rows are copied because a slice of a list still holds the other rows' values.
-        let with_rows = |range: Range<u32>| delta.take(&UInt32Array::from_iter_values(range.clone())).map(|d| (range, d));
+        let with_rows =
+            |range: Range<u32>| delta.take(&UInt32Array::from_iter_values(range.clone())).map(|d| (range, d));
         next = ranges.pop().filter(|_| finds_all || sifted.failed.is_empty()).map(with_rows).transpose()?;
     }
     Ok(sifted)

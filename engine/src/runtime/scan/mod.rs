@@ -152,7 +152,9 @@ impl Scan {
                 }
                 (Read::Pending, _) => (partition.state, pause) = (State::Active, Pause::Pending),
                 (Read::End, AtEnd::Stop { .. }) => (partition.state, pause) = (State::Stopped, Pause::Drained),
-                (Read::End, _) | (Read::Nothing, AtEnd::Close) => (partition.state, pause) = (State::Ended, Pause::Drained),
+                (Read::End, _) | (Read::Nothing, AtEnd::Close) => {
+                    (partition.state, pause) = (State::Ended, Pause::Drained)
+                }
                 (Read::Nothing, _) => {
                     let quiet = now - *partition.quiet_since.get_or_insert(now);
                     if self.spec.policy.idle_timeout.is_some_and(|timeout| quiet >= timeout) {
@@ -164,9 +166,10 @@ impl Scan {
         }
         if self.is_checking && chunks.iter().any(|chunk| chunk.batch.num_rows() + chunk.bad.len() > 0) {
             let name = &self.spec.name;
-            return Err(Error::sql(format!("{name} has new input, but an earlier replay has closed all windows")).with_hint(
-                "RESET JOB starts again; for input that comes in parts use tailrace run --until-caught-up instead",
-            ));
+            return Err(Error::sql(format!("{name} has new input, but an earlier replay has closed all windows"))
+                .with_hint(
+                    "RESET JOB starts again; for input that comes in parts use tailrace run --until-caught-up instead",
+                ));
         }
         let (evaluator, is_large) = (self.evaluator.clone(), count >= PARALLEL_ROWS && self.evaluator.computes());
         let evaluated = map_rows(&self.pool, is_large, chunks, move |chunk| evaluator.evaluate(chunk))?;
@@ -230,7 +233,8 @@ impl Scan {
         let reached = self.holding().map(own).min().or_else(|| self.partitions.iter().map(own).max());
         self.raise(reached.unwrap_or(START));
         // A source that is being followed may yet get more partitions.
-        let is_complete = self.at_end == AtEnd::Close || !(self.spec.source.is_partitioned() || self.partitions.is_empty());
+        let is_complete =
+            self.at_end == AtEnd::Close || !(self.spec.source.is_partitioned() || self.partitions.is_empty());
         if is_complete && self.partitions.iter().all(|partition| partition.state == State::Ended) {
             (self.has_ended, self.is_checking) = (true, false);
         }
@@ -269,7 +273,11 @@ impl Scan {
     }
 
     pub fn findings(&self) -> Findings {
-        Findings { skipped: self.triage.skipped, first_skipped: self.triage.first_skipped.clone(), ..self.findings.clone() }
+        Findings {
+            skipped: self.triage.skipped,
+            first_skipped: self.triage.first_skipped.clone(),
+            ..self.findings.clone()
+        }
     }
 
     pub fn save(&self) -> Result<SavedScan> {

@@ -73,8 +73,10 @@ impl Evaluator {
     fn columns_of(&self, batch: &RecordBatch) -> Result<(Delta, Option<ArrayRef>)> {
         let value = |expression: &Arc<dyn PhysicalExpr>| expression.evaluate(batch)?.into_array(batch.num_rows());
         let columns = self.columns.iter().map(value).collect::<Result<Vec<_>, _>>()?;
-        let times = self.time.as_ref().map(|(time, same)| same.map_or_else(|| value(time), |at| Ok(columns[at].clone())));
-        let batch = batch_of(&self.schema, columns, batch.num_rows()).map_err(|error| Error::internal(error.message()))?;
+        let times =
+            self.time.as_ref().map(|(time, same)| same.map_or_else(|| value(time), |at| Ok(columns[at].clone())));
+        let batch =
+            batch_of(&self.schema, columns, batch.num_rows()).map_err(|error| Error::internal(error.message()))?;
         Ok((batch.into(), times.transpose()?))
     }
 }
@@ -94,7 +96,8 @@ impl Rows {
     pub fn limit_jumps(&mut self, most: Time, partition: &mut SavedPartition) -> Result<()> {
         let Some(times) = &self.times else { return Ok(()) };
         let (unit, values, nulls) = (Unit::of(times.data_type()), ticks(times), times.nulls());
-        let (mut greatest, mut previous) = (partition.watermark.greatest(), partition.previous.map_or(START, |at| at.0));
+        let (mut greatest, mut previous) =
+            (partition.watermark.greatest(), partition.previous.map_or(START, |at| at.0));
         let kept = BooleanBuffer::collect_bool(values.len(), |row| {
             if nulls.is_some_and(|nulls| nulls.is_null(row)) {
                 return true;

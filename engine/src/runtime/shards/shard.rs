@@ -89,7 +89,9 @@ impl Shard {
 
     /// What it has evicted: rows, and bytes on disk.
     pub fn evicted(&self) -> (usize, usize) {
-        self.evicted.iter().fold((0, 0), |(rows, bytes), piece| (rows + piece.count, bytes + piece.rows.bytes_on_disk()))
+        self.evicted
+            .iter()
+            .fold((0, 0), |(rows, bytes), piece| (rows + piece.count, bytes + piece.rows.bytes_on_disk()))
     }
 
     pub fn load(&mut self, spec: &dyn OperatorSpec, watermarks: &[Time]) -> Result<()> {

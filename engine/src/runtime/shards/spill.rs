@@ -127,7 +127,9 @@ impl Shards {
         // Where order is kept, what advancing emits must follow the output of every row.
         let mut afterwards = Vec::new();
         let mut pass_on = |deltas: Vec<Delta>| match keeps_order {
-            true => deltas.into_iter().try_for_each(|delta| Stash::new(delta, disk.as_ref()).map(|s| afterwards.push(s))),
+            true => {
+                deltas.into_iter().try_for_each(|delta| Stash::new(delta, disk.as_ref()).map(|s| afterwards.push(s)))
+            }
             false => forward(deltas),
         };
         let now = self.shards.iter().map(|shard| shard.last_used).max().unwrap_or(0) + 1;

@@ -14,7 +14,11 @@ use crate::time::Time;
 pub enum Task {
     /// `place` is given where the output must be put back in order: the number of the delta that the rows were split
     /// from, and their positions in it.
-    Rows { input: usize, delta: Delta, place: Option<(usize, UInt32Array)> },
+    Rows {
+        input: usize,
+        delta: Delta,
+        place: Option<(usize, UInt32Array)>,
+    },
     Advance(Vec<Time>),
 }
 
