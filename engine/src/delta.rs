@@ -1,9 +1,11 @@
 //! How rows travel: a batch, with weights where the relation changes and watermarks where a row may be late.
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{FilterBuilder, concat, concat_batches, take, take_arrays};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 
 use crate::error::Result;
 
@@ -25,6 +27,24 @@ pub struct Delta {
 pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// The same values, holding on to little more memory than they need.
+pub fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
+    let is_wasteful = |needed: usize| column.get_buffer_memory_size() > needed + needed / 2 + 256;
+    Ok(match column.data_type() {
+        DataType::Utf8View if is_wasteful(16 * column.len() + column.as_string_view().total_buffer_bytes_used()) => {
+            Arc::new(column.as_string_view().gc())
+        }
+        DataType::BinaryView if is_wasteful(16 * column.len() + column.as_binary_view().total_buffer_bytes_used()) => {
+            Arc::new(column.as_binary_view().gc())
+        }
+        DataType::Utf8View | DataType::BinaryView => column.clone(),
+        _ if is_wasteful(column.to_data().get_slice_memory_size()?) => {
+            take(column, &UInt32Array::from_iter_values(0..column.len() as u32), None)?
+        }
+        _ => column.clone(),
+    })
 }
 
 impl From<RecordBatch> for Delta {
@@ -101,7 +121,8 @@ impl Delta {
         }
         let batch = concat_batches(parts[0].batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
         let weighted = parts.iter().any(|part| part.weights.is_some());
-        let weights = weighted.then(|| parts.iter().flat_map(|part| (0..part.len()).map(|row| part.weight(row))).collect());
+        let weights =
+            weighted.then(|| parts.iter().flat_map(|part| (0..part.len()).map(|row| part.weight(row))).collect());
         let mut watermarks = None;
         if let Some(first) = parts.iter().find_map(|part| part.watermarks.as_ref()) {
             let each = parts.iter().map(|part| match &part.watermarks {

@@ -7,6 +7,8 @@ mod sinks;
 mod source;
 
 pub use declare::source;
+#[cfg(test)]
+pub use location::faulty::{Fault, FaultyStore};
 pub use location::{Entry, Location, NewFile, OpenFile, Resolver};
 pub use options::{Options, expand, parse_size, redact};
 pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};

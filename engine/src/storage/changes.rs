@@ -85,6 +85,11 @@ impl Changes {
         self.dropped.push(scope);
     }
 
+    pub(super) fn forget(&mut self, owner: &str) {
+        self.tables.retain(|key, _| key.owner != owner);
+        self.dropped.retain(|scope| scope.0 != owner);
+    }
+
     /// Appends changes that were made after these.
     pub fn append(&mut self, later: Self) {
         later.dropped.into_iter().for_each(|scope| self.drop_scope(scope));

@@ -1,8 +1,12 @@
 //! The one resolver through which every path opens, and blocking access to what it names.
 
+#[cfg(test)]
+pub mod faulty;
 mod local;
 mod reading;
 mod remote;
+#[cfg(test)]
+mod tests;
 mod writing;
 
 use std::collections::HashMap;

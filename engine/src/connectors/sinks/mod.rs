@@ -1,8 +1,13 @@
 //! What every sink offers: it takes rows, and makes them visible when a snapshot that covers them is committed.
 
+mod blackhole;
+mod files;
+
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
+use self::blackhole::Blackhole;
+use self::files::FileSink;
 use super::{Options, Resolver};
 use crate::delta::Delta;
 use crate::error::Result;
@@ -70,11 +75,16 @@ impl dyn Sink {
 }
 
 /// The sink that `options` describe.
-pub fn sink(_options: &Options, _request: SinkRequest) -> Result<Box<dyn Sink>> {
-    todo!()
+pub fn sink(options: &Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
+    if options.choice("connector", &[("file", false), ("blackhole", true)])? == Some(true) {
+        options.allow("a blackhole sink", &["connector"])?;
+        return Ok(Box::new(Blackhole));
+    }
+    Ok(Box::new(FileSink::new(options, request, false)?))
 }
 
 /// The sink of a `COPY`: one file where the path names one, and otherwise a folder. End it with `finish`.
-pub fn copy_to(_options: &Options, _request: SinkRequest) -> Result<Box<dyn Sink>> {
-    todo!()
+pub fn copy_to(options: &Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
+    options.forbid(&["connector", "roll_interval"], "to COPY")?;
+    Ok(Box::new(FileSink::new(options, request, true)?))
 }

@@ -13,7 +13,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow::ipc::{reader::StreamReader, writer::StreamWriter};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::delta::batch_of;
+use crate::delta::{batch_of, compacted};
 use crate::error::{Error, Result};
 use crate::time::ticks;
 
@@ -72,23 +72,6 @@ impl Chunk {
         let batch = batch_of(self.batch.schema_ref(), columns, self.len())?;
         Ok(Self::new(batch, self.time, self.arrivals.to_vec().into()))
     }
-}
-
-fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
-    let is_wasteful = |needed: usize| column.get_buffer_memory_size() > needed + needed / 2 + 256;
-    Ok(match column.data_type() {
-        DataType::Utf8View if is_wasteful(16 * column.len() + column.as_string_view().total_buffer_bytes_used()) => {
-            Arc::new(column.as_string_view().gc())
-        }
-        DataType::BinaryView if is_wasteful(16 * column.len() + column.as_binary_view().total_buffer_bytes_used()) => {
-            Arc::new(column.as_binary_view().gc())
-        }
-        DataType::Utf8View | DataType::BinaryView => column.clone(),
-        _ if is_wasteful(column.to_data().get_slice_memory_size()?) => {
-            take(column, &UInt32Array::from_iter_values(0..column.len() as u32), None)?
-        }
-        _ => column.clone(),
-    })
 }
 
 /// A file that chunks are being parked in. It is deleted with the last of them.
