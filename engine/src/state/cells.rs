@@ -42,6 +42,11 @@ pub struct Cells {
 }
 
 impl Cells {
+    /// All values, if they are [words](Cell::Word). Those of NULLs are arbitrary.
+    pub fn words(&self) -> Option<&[i64]> {
+        if let Values::Words(words) = &self.values { Some(words) } else { None }
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> Cell<'_> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -135,6 +140,16 @@ impl Codec {
             }),
         };
         Ok(Cells { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
+    }
+
+    pub fn gives_words(&self) -> bool {
+        self.form == Form::Word
+    }
+
+    /// `words` must be [words](Cell::Word) that this codec encoded.
+    pub fn decode_words(&self, words: Int64Array) -> Result<ArrayRef> {
+        let (_, words, nulls) = words.into_parts();
+        self.decode(Cells { values: Values::Words(words), nulls })
     }
 
     /// `cells` must hold values that this codec encoded.

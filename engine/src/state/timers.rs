@@ -75,6 +75,24 @@ impl Timers {
         self.runs.peek().map(Run::earliest)
     }
 
+    /// The time of the next timer that is `wanted`. Drops those before it.
+    pub fn earliest_wanted(&mut self, wanted: impl Fn(i64, u32) -> bool) -> Option<i64> {
+        self.seal();
+        loop {
+            let Run(run) = self.runs.peek()?;
+            let kept = run.iter().rposition(|&(time, slot)| wanted(time, slot)).map_or(0, |last| last + 1);
+            if kept == run.len() {
+                return Some(run[kept - 1].0);
+            }
+            let Run(mut run) = self.runs.pop()?;
+            self.in_runs -= run.len() - kept;
+            run.truncate(kept);
+            if kept > 0 {
+                self.runs.push(Run(run));
+            }
+        }
+    }
+
     fn seal(&mut self) {
         if !self.recent.is_empty() {
             self.recent.sort_by_key(|&(time, _)| time);

@@ -2,10 +2,12 @@
 
 use arrow::datatypes::SchemaRef;
 
+use super::{Aggregation, Groups, Keys};
+use crate::delta::Delta;
 use crate::error::Result;
-use crate::operators::aggregate::Aggregation;
-use crate::operators::{Operator, OperatorSpec};
-use crate::time::Time;
+use crate::operators::{Advance, Operator, OperatorSpec, Output, Size};
+use crate::state::{Restored, Saver};
+use crate::time::{END, Time, Unit};
 
 /// Emits the keys and then the calls' results. With no keys there is always exactly one row; with no calls this is
 /// `DISTINCT`.
@@ -35,7 +37,61 @@ impl OperatorSpec for Grouped {
         self.aggregation.keys.clone()
     }
 
-    fn create(&self, _watermarks: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(crate::error::Error::internal("this operator is not written yet"))
+    fn create(&self, watermarks: &[Time]) -> Result<Box<dyn Operator>> {
+        let Self { aggregation, changing, clock } = self;
+        let schema = self.schema();
+        Ok(Box::new(GroupedShard {
+            groups: Groups::new(aggregation, Keys::new(aggregation, &[])?, *changing, *clock)?,
+            keys: aggregation.keys.clone(),
+            unit: clock.map(|clock| Unit::of(schema.field(clock).data_type())),
+            owes_a_row: aggregation.keys.is_empty() && watermarks.first() != Some(&END),
+            schema,
+        }))
+    }
+}
+
+struct GroupedShard {
+    groups: Groups,
+    keys: Vec<usize>,
+    schema: SchemaRef,
+    /// The clock's.
+    unit: Option<Unit>,
+    /// Without keys, the one group must come to be even if no row does.
+    owes_a_row: bool,
+}
+
+impl Operator for GroupedShard {
+    fn step(&mut self, _input: usize, delta: Delta, _output: &mut Output) -> Result<Option<Delta>> {
+        self.groups.update(&delta.columns(&self.keys), &delta)?;
+        Ok(None)
+    }
+
+    fn advance(&mut self, watermarks: &[Time], output: &mut Output) -> Result<Advance> {
+        if std::mem::take(&mut self.owes_a_row) && self.groups.keys.is_empty() {
+            self.groups.open(&[], 1)?;
+        }
+        let bound = match watermarks[0] {
+            END => i64::MAX,
+            watermark => self.unit.map_or(i64::MIN, |unit| unit.ceil(watermark).min(i64::MAX - 1)),
+        };
+        while !output.is_full() {
+            match self.groups.next(bound)? {
+                Some(rows) => output.push(rows.into_delta(&self.schema)?),
+                None => return Ok(Advance::DONE),
+            }
+        }
+        Ok(Advance::More)
+    }
+
+    fn save(&mut self, saver: &mut Saver<'_>) -> Result<()> {
+        self.groups.save(saver)
+    }
+
+    fn restore(&mut self, table: &str, rows: Restored) -> Result<()> {
+        self.groups.restore(table, &rows).map(drop)
+    }
+
+    fn size(&self) -> Size {
+        self.groups.size()
     }
 }

@@ -1,14 +1,26 @@
 //! Aggregates: accumulators addressed by slot, and `GROUP BY` over them.
 
+mod accumulators;
+mod bank;
 mod call;
 mod grouped;
+mod groups;
+mod keys;
+mod shown;
+#[cfg(test)]
+pub(super) mod tests;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+pub(super) use self::accumulators::{Edit, Named, Saved};
+pub(super) use self::bank::Bank;
 pub use self::call::AggregateCall;
 pub use self::grouped::Grouped;
+pub(super) use self::groups::Groups;
+pub(super) use self::keys::Keys;
+pub(super) use self::shown::{Emitted, Shown};
 use super::Emit;
 
 /// What every aggregating operator is given.
@@ -33,7 +45,11 @@ impl Aggregation {
         ))
     }
 
-    pub fn key_fields(&self) -> Vec<Field> {
+    pub(super) fn result_types(&self) -> Vec<DataType> {
+        self.calls.iter().map(|call| call.function.field().data_type().clone()).collect()
+    }
+
+    fn key_fields(&self) -> Vec<Field> {
         self.keys.iter().map(|&key| self.input.field(key).clone()).collect()
     }
 }

@@ -58,7 +58,6 @@ impl Windows {
         }
         let (times, tick, overlap) = (ticks(column), self.unit().nanos(), self.overlap());
         let marks = delta.watermark_ticks(self.unit());
-        let grace_ticks = self.unit().floor(grace);
         let mut first = Vec::with_capacity(times.len());
         let mut last = Vec::with_capacity(if overlap { times.len() } else { 0 });
         let mut left_out = Vec::new();
@@ -74,7 +73,7 @@ impl Windows {
             }
             let mut open = pane.first;
             if let Some(marks) = &marks {
-                let mark = (Time::from(marks[row]) - Time::from(grace_ticks)) * tick;
+                let mark = Time::from(marks[row]) * tick - grace;
                 if mark >= pane.until && pane.first <= pane.last {
                     open = self.first_open(mark);
                     if open > pane.first {

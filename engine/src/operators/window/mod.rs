@@ -2,9 +2,14 @@
 
 mod assign;
 mod calendar;
+mod held;
 mod label;
+mod panes;
 mod rows;
 mod sessions;
+mod store;
+#[cfg(test)]
+mod tests;
 mod timed;
 mod windows;
 

@@ -2,6 +2,7 @@
 
 mod index;
 mod long;
+mod single;
 
 use std::hash::BuildHasher;
 

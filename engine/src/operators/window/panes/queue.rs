@@ -1,0 +1,129 @@
+//! One key's panes, and the merges that make each of its windows from them.
+//!
+//! The panes of the latest window are split in two. Each at the front caches the merge of itself and the front ones
+//! after it; the back ones are merged in one cache. A window is then two merges, however many panes it has, and when
+//! the front has expired the back becomes the front.
+
+use std::collections::VecDeque;
+
+use crate::operators::aggregate::Edit;
+
+/// Up to so many panes, caches save nothing.
+const FEW: usize = 4;
+
+/// The rows of one key that are in exactly the windows `first..=last`.
+#[derive(Clone, Copy)]
+pub(super) struct Pane {
+    pub slot: u32,
+    pub first: i64,
+    pub last: i64,
+}
+
+/// Where in the bank the state of the pane in `slot` is. Its cache comes next.
+pub(super) fn state(slot: u32) -> u32 {
+    2 * slot
+}
+
+fn cache(pane: &Pane) -> u32 {
+    state(pane.slot) + 1
+}
+
+/// What has to be done to the bank and the table of panes.
+#[derive(Default)]
+pub(super) struct Work {
+    pub edits: Vec<Edit>,
+    /// Panes that others were merged into.
+    pub changed: Vec<u32>,
+    /// Panes to free once the windows have been read.
+    pub spent: Vec<u32>,
+}
+
+impl Work {
+    fn merge(&mut self, into: u32, from: u32) {
+        self.edits.push(Edit::Merge { into, from });
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// The active panes, by their last window, and then those that may still get rows, by their first.
+    panes: VecDeque<Pane>,
+    active: usize,
+    /// How many of the active panes are the front; 0 if no cache is true. The next holds the back's cache.
+    front: usize,
+}
+
+impl Queue {
+    pub fn insert(&mut self, pane: Pane) {
+        let is_before = |other: &Pane| (other.first, other.last) <= (pane.first, pane.last);
+        if self.panes.back().is_none_or(is_before) {
+            return self.panes.push_back(pane);
+        }
+        // The active panes are in another order, but all begin before any that is new.
+        self.panes.insert(self.panes.partition_point(is_before).max(self.active), pane);
+    }
+
+    /// The first window from `next` on that has rows.
+    pub fn next_window(&self, next: i64) -> Option<i64> {
+        self.panes.front().map(|pane| if self.active > 0 { next } else { pane.first.max(next) })
+    }
+
+    fn activate(&mut self, window: i64, work: &mut Work) {
+        while let Some(&pane) = self.panes.get(self.active).filter(|pane| pane.first <= window) {
+            // Panes that expire together are made one, unless that would spoil the caches.
+            let goes_after = |other: &&Pane| other.last > pane.last || (other.last == pane.last && self.front == 0);
+            let place = self.active - self.panes.range(..self.active).rev().take_while(goes_after).count();
+            if place == self.active {
+                self.active += 1;
+                if self.front > 0 {
+                    let back = cache(&self.panes[self.front]);
+                    work.edits.extend((place == self.front).then_some(Edit::Clear(back)));
+                    work.merge(back, state(pane.slot));
+                }
+                continue;
+            }
+            self.front = 0;
+            self.panes.remove(self.active);
+            if self.panes[place].last == pane.last {
+                work.merge(state(self.panes[place].slot), state(pane.slot));
+                work.changed.push(self.panes[place].slot);
+                work.spent.push(pane.slot);
+            } else {
+                self.panes.insert(place, pane);
+                self.active += 1;
+            }
+        }
+    }
+
+    /// Plans `window`, and gives where its result will be: the empty slot `scratch`, or, only if merging is `dear`,
+    /// a pane that the next window may change.
+    pub fn plan(&mut self, window: i64, scratch: u32, dear: bool, work: &mut Work) -> u32 {
+        self.activate(window, work);
+        let mut result = scratch;
+        if dear && self.active == 1 {
+            result = state(self.panes[0].slot);
+        } else if dear || self.active <= FEW {
+            self.front = 0;
+            self.panes.range(..self.active).for_each(|pane| work.merge(scratch, state(pane.slot)));
+        } else {
+            if self.front == 0 {
+                self.front = self.active;
+                let mut later = None;
+                for pane in self.panes.range(..self.active).rev() {
+                    work.edits.push(Edit::Clear(cache(pane)));
+                    work.merge(cache(pane), state(pane.slot));
+                    later.replace(cache(pane)).into_iter().for_each(|later| work.merge(cache(pane), later));
+                }
+            }
+            work.merge(scratch, cache(&self.panes[0]));
+            if self.front < self.active {
+                work.merge(scratch, cache(&self.panes[self.front]));
+            }
+        }
+        while self.active > 0 && self.panes[0].last <= window {
+            work.spent.extend(self.panes.pop_front().map(|pane| pane.slot));
+            (self.active, self.front) = (self.active - 1, self.front.saturating_sub(1));
+        }
+        result
+    }
+}
