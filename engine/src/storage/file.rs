@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -88,7 +88,7 @@ impl FileWriter {
     pub fn new(root: &Location, path: String, like: &RecordBatch) -> Result<Self> {
         let schema = like.schema();
         let field = |(field, column): (&Arc<Field>, ArrayRef)| {
-            let nullable = field.is_nullable() || *field.data_type() == DataType::Null;
+            let nullable = field.is_nullable() || field.data_type() != column.data_type();
             field.as_ref().clone().with_data_type(column.data_type().clone()).with_nullable(nullable)
         };
         let fields: Vec<_> = schema.fields().iter().zip(stored_columns(&like.slice(0, 1))?).map(field).collect();

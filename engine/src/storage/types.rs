@@ -92,8 +92,9 @@ pub fn to_stored(column: &ArrayRef) -> Result<ArrayRef> {
             let stored = |child: &ArrayData| Ok(to_stored(&make_array(child.clone()))?.to_data());
             let parts: Vec<_> = column.to_data().child_data().iter().map(stored).collect::<Result<_>>()?;
             let field = |(field, part): (&FieldRef, &ArrayData)| {
-                // A column of NULLs may be declared as never NULL.
-                let nullable = field.is_nullable() || field.data_type().is_null();
+                // Some types have NULLs although they are declared without, and their stand-ins must allow them.
+                let nullable =
+                    field.is_nullable() || matches!(field.data_type(), Null | RunEndEncoded(..) | Dictionary(..));
                 Arc::new(field.as_ref().clone().with_data_type(part.data_type().clone()).with_nullable(nullable))
             };
             let fields: Vec<_> = children(kind).iter().zip(&parts).map(field).collect();
