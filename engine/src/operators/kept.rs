@@ -9,7 +9,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Int64Type, Schema};
 
 use crate::error::{Error, Result};
-use crate::state::{Interned, KeyTable, Restored, RowSet, RowStore, Saver, Slots, SortKey};
+use crate::state::{Cells, Interned, KeyTable, Restored, RowSet, RowStore, Saver, Slots, SortKey};
 
 /// Keys, each of which stays while something uses it.
 #[derive(Debug)]
@@ -193,6 +193,17 @@ impl Kept {
         Ok(slots)
     }
 
+    /// Keeps one row of [encoded](RowStore::encode) columns. Not for counted rows.
+    #[inline]
+    pub fn insert_row(&mut self, cells: &[Cells], row: usize, key: u32, keys: &mut Keys) -> u32 {
+        let Rows::Plain(store) = &mut self.rows else { unreachable!("counted rows are inserted by the batch") };
+        let slot = store.insert_row(cells, row);
+        self.keys.resize(store.slots.end(), 0);
+        self.keys[slot as usize] = key;
+        keys.retain(key);
+        slot
+    }
+
     /// Changes the count of a row just inserted, and gives what it was before: 0 unless rows are counted.
     #[inline]
     pub fn add(&mut self, slot: u32, weight: i64) -> i64 {
@@ -283,6 +294,10 @@ impl Kept {
                 Rows::Counted(set, counts) => set.bytes() + 8 * counts.capacity(),
             }
     }
+}
+
+pub fn not_there() -> Error {
+    Error::internal("a row was withdrawn that had not been added")
 }
 
 pub fn damaged() -> Error {

@@ -20,6 +20,14 @@ pub enum Cell<'a> {
     Bytes(&'a [u8]),
 }
 
+impl Cell<'_> {
+    /// The value of a cell of a float column.
+    #[inline]
+    pub fn float(self) -> Option<f64> {
+        if let Self::Word(word) = self { Some(f64::from_bits(ordered(word) as u64)) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
     Word,

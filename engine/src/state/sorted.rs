@@ -109,6 +109,12 @@ impl SortedSlots {
         )
     }
 
+    /// The slot with `position` others before it.
+    pub fn nth(&self, position: usize) -> Option<u32> {
+        // Skips whole blocks.
+        self.blocks().iter().flatten().nth(position).copied()
+    }
+
     pub fn first(&self) -> Option<u32> {
         self.blocks()[0].first().copied()
     }

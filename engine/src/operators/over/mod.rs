@@ -1,30 +1,23 @@
 //! SQL's window functions: as a stream where rows come in event-time order, and by touched partition otherwise.
 
-use arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::expr::WindowFunction;
+mod call;
+mod foreign;
+mod frame;
+mod kernel;
+mod partition;
+mod picks;
+mod stream;
+mod summaries;
+#[cfg(test)]
+mod tests;
 
+use arrow::datatypes::SchemaRef;
+
+pub use self::call::WindowCall;
 use super::{Emit, Operator, OperatorSpec};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::state::SortKey;
 use crate::time::Time;
-
-/// One window function, with its frame.
-#[derive(Debug, Clone)]
-pub struct WindowCall {}
-
-impl WindowCall {
-    /// `function` has been through type coercion. Its arguments, filter and order are over `input`, and are best
-    /// plain columns and literals. Its `PARTITION BY` is not looked at.
-    pub fn new(_function: &WindowFunction, _input: &DFSchema) -> Result<Self> {
-        Ok(Self {})
-    }
-
-    /// Whether [`OverSpec`] supports it, given that it is ordered by event time. [`PartitionOverSpec`] takes any.
-    pub fn streams(&self) -> bool {
-        false
-    }
-}
 
 /// What both operators compute. All calls share the partition and the order.
 #[derive(Debug, Clone)]
@@ -76,7 +69,7 @@ impl OperatorSpec for OverSpec {
     }
 
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("window functions are not built yet"))
+        Ok(Box::new(stream::Over::new(&self.windowing)?))
     }
 }
 
@@ -94,6 +87,6 @@ impl OperatorSpec for PartitionOverSpec {
     }
 
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("window functions are not built yet"))
+        Ok(Box::new(partition::PartitionOver::new(self)?))
     }
 }

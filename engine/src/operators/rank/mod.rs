@@ -1,9 +1,14 @@
 //! Top-N: the rows of each partition whose rank lies in a range.
 
+mod operator;
+#[cfg(test)]
+mod tests;
+mod tiers;
+
 use arrow::datatypes::SchemaRef;
 
 use super::{Emit, Operator, OperatorSpec};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::state::SortKey;
 use crate::time::Time;
 
@@ -55,6 +60,6 @@ impl OperatorSpec for RankSpec {
     }
 
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
-        Err(Error::internal("top-N is not built yet"))
+        Ok(Box::new(operator::TopN::new(self)?))
     }
 }

@@ -1,0 +1,1 @@
+//! Top-N against sorting everything.

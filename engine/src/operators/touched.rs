@@ -1,0 +1,28 @@
+//! The slots that need another look, each once.
+
+#[derive(Debug, Default)]
+pub struct Touched {
+    slots: Vec<u32>,
+    is_listed: Vec<bool>,
+}
+
+impl Touched {
+    #[inline]
+    pub fn insert(&mut self, slot: u32) {
+        if slot as usize >= self.is_listed.len() {
+            self.is_listed.resize(slot as usize + 1, false);
+        }
+        if !std::mem::replace(&mut self.is_listed[slot as usize], true) {
+            self.slots.push(slot);
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<u32> {
+        self.slots.pop().inspect(|&slot| self.is_listed[slot as usize] = false)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+}
