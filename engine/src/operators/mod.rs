@@ -12,6 +12,9 @@ pub mod over;
 pub mod rank;
 pub mod reorder;
 #[cfg(test)]
+mod samples;
+mod touched;
+#[cfg(test)]
 pub mod testing;
 
 use std::fmt::Debug;

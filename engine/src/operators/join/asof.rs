@@ -76,7 +76,9 @@ impl AsofJoin {
                 None => lone.push(slot),
             }
         }
-        if let Some(holds) = self.matcher.test(0, Rows::Kept(&left.kept, &pairs.rows), Rows::Kept(&right.kept, &pairs.slots))? {
+        if let Some(holds) =
+            self.matcher.test(0, Rows::Kept(&left.kept, &pairs.rows), Rows::Kept(&right.kept, &pairs.slots))?
+        {
             for ((slot, chosen), holds) in std::mem::take(&mut pairs).iter().zip(&holds) {
                 if holds { pairs.push(slot, chosen) } else { lone.push(slot) }
             }
@@ -84,7 +86,12 @@ impl AsofJoin {
         if self.matcher.shows(0, false) {
             lone.iter().for_each(|&slot| pairs.push(slot, ABSENT));
         }
-        output.push(self.matcher.rows(0, Rows::Kept(&left.kept, &pairs.rows), Rows::Kept(&right.kept, &pairs.slots), &[])?);
+        output.push(self.matcher.rows(
+            0,
+            Rows::Kept(&left.kept, &pairs.rows),
+            Rows::Kept(&right.kept, &pairs.slots),
+            &[],
+        )?);
         due.iter().for_each(|&(_, slot)| left.kept.remove(slot, &mut self.keys));
         Ok(())
     }

@@ -95,7 +95,8 @@ impl Join {
     fn open_rows(&self, side: usize, delta: &Delta) -> impl Fn(usize) -> bool + use<> {
         let bound = self.sides[1 - side].bound;
         let clock = self.clock.map(|clock| delta.batch.column(self.matcher.pairing.keys[side][clock]));
-        let clock = clock.map(|column| (ticks(column), column.nulls().cloned(), Unit::of(column.data_type()).ceil(bound)));
+        let clock =
+            clock.map(|column| (ticks(column), column.nulls().cloned(), Unit::of(column.data_type()).ceil(bound)));
         move |row| {
             bound != END
                 && clock.as_ref().is_none_or(|(times, nulls, bound)| {
@@ -139,7 +140,8 @@ impl Join {
             return Ok((Pairs::default(), matches.collect()));
         }
         let other = &mut self.sides[1 - side];
-        let (pairs, done) = self.matcher.probe(side, &delta.batch, keys, &other.kept, |_, key| other.chains.iter(key))?;
+        let (pairs, done) =
+            self.matcher.probe(side, &delta.batch, keys, &other.kept, |_, key| other.chains.iter(key))?;
         let mut matches = vec![0; done];
         if self.matcher.tracks(side) {
             pairs.iter().for_each(|(row, slot)| matches[row as usize] += other.kept.count(slot));
@@ -248,7 +250,9 @@ impl Operator for Join {
         let interned = self.keys.restore(&mut rows)?;
         self.watch(&interned.fresh_slots().collect::<Vec<_>>())?;
         match &mut self.witnesses {
-            Some((witnesses, _)) if table == witnesses::TABLE => witnesses.restore(rows, &interned.slots, &mut self.keys),
+            Some((witnesses, _)) if table == witnesses::TABLE => {
+                witnesses.restore(rows, &interned.slots, &mut self.keys)
+            }
             _ => self.sides[side_of(table)?].restore(rows, &interned.slots, &mut self.keys),
         }
     }

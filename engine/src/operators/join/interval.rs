@@ -41,7 +41,8 @@ impl IntervalJoin {
             let reach = (unit.ceil(lower), unit.floor(upper));
             Ok(Side { rows, reach, bound, matched: Vec::new(), expiry: Timers::default() })
         };
-        let sides = [side(0, spec.lower, spec.upper)?, side(1, spec.upper.saturating_neg(), spec.lower.saturating_neg())?];
+        let sides =
+            [side(0, spec.lower, spec.upper)?, side(1, spec.upper.saturating_neg(), spec.lower.saturating_neg())?];
         Ok(Self { keys: Keys::new(&pairing.inputs[0], &pairing.keys[0])?, grace: spec.grace, sides, matcher })
     }
 
@@ -71,7 +72,8 @@ impl IntervalJoin {
         }
         let (mut waiting, mut lone) = (Vec::with_capacity(done), Vec::new());
         for row in 0..done {
-            let open = row_keys[row] != ABSENT && other.bound < i64::MAX && times[row].saturating_add(last) >= other.bound;
+            let open =
+                row_keys[row] != ABSENT && other.bound < i64::MAX && times[row].saturating_add(last) >= other.bound;
             if open && (matcher.emits_pairs() || !matched[row]) {
                 waiting.push(row as u32);
             } else if matcher.shows(side, matched[row]) {

@@ -55,7 +55,14 @@ impl Side {
     }
 
     /// Applies `rows` of `delta`. `keys_of` and `matches` are by row of `delta`.
-    pub fn apply(&mut self, delta: &Delta, rows: &[u32], keys_of: &[u32], matches: &[i64], keys: &mut Keys) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        delta: &Delta,
+        rows: &[u32],
+        keys_of: &[u32],
+        matches: &[i64],
+        keys: &mut Keys,
+    ) -> Result<()> {
         let slots = self.kept.insert(&delta.batch, rows, keys_of, keys)?;
         if let Some(standings) = &mut self.standings {
             standings.resize(self.kept.end(), Standing::default());
@@ -110,7 +117,8 @@ impl Side {
                             weights.push(weight);
                         }
                     }
-                    standings[slot as usize] = Standing { settled: count, was_matched: matched, is_changed: false, ..old };
+                    standings[slot as usize] =
+                        Standing { settled: count, was_matched: matched, is_changed: false, ..old };
                 }
                 if !slots.is_empty() {
                     output.push(Delta::weighted(matcher.lone(self.side, &self.kept, &slots, &marks)?, weights));

@@ -31,10 +31,14 @@ use crate::operators::kept::Kept;
 pub(super) enum Function {
     Count,
     IntegerSum,
-    FloatSum { average: bool },
+    FloatSum {
+        average: bool,
+    },
     Variance(Variance),
     Pick(Pick),
-    Numbering { dense: bool },
+    Numbering {
+        dense: bool,
+    },
     Aggregate(Arc<AggregateFunctionExpr>),
     /// Has no kernel: DataFusion evaluates it, over a whole partition.
     Whole(Arc<dyn WindowExpr>),
@@ -88,7 +92,9 @@ fn native_window(name: &str, arguments: &[Expr], skips_nulls: bool) -> Option<(F
         }
         ("first_value", _) => (Function::Pick(if skips_nulls { Pick::FirstNotNull } else { Pick::Nth(0) }), None),
         ("last_value", _) => (Function::Pick(if skips_nulls { Pick::LastNotNull } else { Pick::Last }), None),
-        ("nth_value", false) => (Function::Pick(Pick::Nth(constant(arguments.get(1), None).filter(|&n| n > 0)? - 1)), None),
+        ("nth_value", false) => {
+            (Function::Pick(Pick::Nth(constant(arguments.get(1), None).filter(|&n| n > 0)? - 1)), None)
+        }
         _ => return None,
     })
 }
@@ -115,9 +121,15 @@ impl WindowCall {
         let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
         let chosen = match &function.fun {
             WindowFunctionDefinition::AggregateUDF(aggregate) => match &arguments[..] {
-                [(_, only)] if !params.distinct && let Some(native) = native_aggregate(name, only) => native,
+                [(_, only)]
+                    if !params.distinct
+                        && let Some(native) = native_aggregate(name, only) =>
+                {
+                    native
+                }
                 _ => {
-                    let builder = AggregateExprBuilder::new(aggregate.clone(), arguments.iter().map(|it| it.0.clone()).collect());
+                    let builder =
+                        AggregateExprBuilder::new(aggregate.clone(), arguments.iter().map(|it| it.0.clone()).collect());
                     let builder = builder.schema(input.inner().clone()).alias(name).with_distinct(params.distinct);
                     Function::Aggregate(Arc::new(builder.with_ignore_nulls(skips_nulls).build()?))
                 }
@@ -206,7 +218,11 @@ impl Widening {
     pub fn widen(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (mut columns, strict) = (batch.columns().to_vec(), CastOptions { safe: false, ..CastOptions::default() });
         for (expr, field) in self.computed.iter().zip(&self.schema.fields()[batch.num_columns()..]) {
-            columns.push(cast_with_options(&expr.evaluate(batch)?.into_array(batch.num_rows())?, field.data_type(), &strict)?);
+            columns.push(cast_with_options(
+                &expr.evaluate(batch)?.into_array(batch.num_rows())?,
+                field.data_type(),
+                &strict,
+            )?);
         }
         batch_of(&self.schema, columns, batch.num_rows())
     }
@@ -236,7 +252,9 @@ impl Widening {
             }
             &Function::FloatSum { average } => Moving::boxed(FloatSum { average }, argument, running),
             &Function::Variance(variance) => Moving::boxed(variance, argument, running),
-            Function::Pick(pick) => pick.kernel(columns[0], filter, columns.get(1).copied(), &call.arguments[0].1, running)?,
+            Function::Pick(pick) => {
+                pick.kernel(columns[0], filter, columns.get(1).copied(), &call.arguments[0].1, running)?
+            }
             &Function::Numbering { dense } => Box::new(Numbering::new(dense)),
             Function::Aggregate(aggregate) => Box::new(Foreign::new(aggregate.clone(), columns, filter, running)),
             Function::Whole(_) => return Err(Error::internal("this window function needs its whole partition")),

@@ -80,7 +80,12 @@ impl Held {
 }
 
 impl Foreign {
-    pub fn new(aggregate: Arc<AggregateFunctionExpr>, columns: Vec<usize>, filter: Option<usize>, running: bool) -> Self {
+    pub fn new(
+        aggregate: Arc<AggregateFunctionExpr>,
+        columns: Vec<usize>,
+        filter: Option<usize>,
+        running: bool,
+    ) -> Self {
         let retracts = !running && aggregate.create_sliding_accumulator().is_ok();
         let inputs = Inputs { aggregate, columns, filter: Argument { column: None, filter }, running, retracts };
         Self { inputs, held: Vec::new(), held_bytes: 0, values: Vec::new() }
@@ -156,7 +161,8 @@ impl Kernel for Foreign {
         if !self.inputs.running {
             return Ok(());
         }
-        let parts = self.inputs.aggregate.state_fields()?.iter().map(|_| restored_column(rows)).collect::<Result<Vec<_>>>()?;
+        let parts =
+            self.inputs.aggregate.state_fields()?.iter().map(|_| restored_column(rows)).collect::<Result<Vec<_>>>()?;
         for (row, &key) in keys.iter().enumerate() {
             let held = entry(&mut self.held, key).insert(self.inputs.empty(0)?);
             held.accumulator.merge_batch(&parts.iter().map(|part| part.slice(row, 1)).collect::<Vec<_>>())?;

@@ -118,7 +118,8 @@ impl PartitionOver {
             slots.clear();
             slots.extend(entry(&mut self.partitions, key).iter());
             all.extend(&slots);
-            let (part, rows) = (Part { key: 0, store: self.kept.store(), slots: &slots, base: 0 }, &all[all.len() - slots.len()..]);
+            let (part, rows) =
+                (Part { key: 0, store: self.kept.store(), slots: &slots, base: 0 }, &all[all.len() - slots.len()..]);
             for (index, call) in self.spec.windowing.calls.iter().enumerate().filter(|_| !rows.is_empty()) {
                 if matches!(self.evaluators[index], Evaluator::Kernel(_)) {
                     self.measure(call, &part, rows, &mut spans)?;
@@ -143,25 +144,29 @@ impl PartitionOver {
         let finish = |evaluator: &mut Evaluator| match evaluator {
             Evaluator::Kernel(kernel) => kernel.finish(self.kept.store()),
             Evaluator::Whole(whole, values) if values.is_empty() => Ok(new_null_array(whole.field()?.data_type(), 0)),
-            Evaluator::Whole(_, values) => Ok(concat(&std::mem::take(values).iter().map(AsRef::as_ref).collect::<Vec<_>>())?),
+            Evaluator::Whole(_, values) => {
+                Ok(concat(&std::mem::take(values).iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+            }
         };
         let values = self.evaluators.iter_mut().map(finish).collect::<Result<_>>()?;
         Ok((keys, all, values))
     }
 
-    /// The rows in `slots` as they have been emitted, with `weight`.
-    fn as_shown(&self, slots: &[u32], weight: i64) -> Result<Vec<Delta>> {
-        let piece = |slots: &[u32]| {
+    /// Emits the rows in `slots` with the values that are noted as shown.
+    fn emit_shown(&self, slots: &[u32], weight: i64, output: &mut Output) -> Result<()> {
+        for slots in slots.chunks(BATCH_ROWS) {
             let values = self.shown.iter().map(|shown| shown.read(slots)).collect::<Result<_>>()?;
-            Ok(Delta::weighted(self.spec.windowing.rows(&self.kept, slots, values)?, vec![weight; slots.len()]))
-        };
-        slots.chunks(BATCH_ROWS).map(piece).collect()
+            output
+                .push(Delta::weighted(self.spec.windowing.rows(&self.kept, slots, values)?, vec![weight; slots.len()]));
+        }
+        Ok(())
     }
 
     /// Emits how the next touched partitions changed.
     fn emit_changes(&mut self, output: &mut Output) -> Result<()> {
         let (keys, slots, values) = self.evaluate()?;
-        let cells = self.shown.iter().zip(&values).map(|(shown, values)| shown.encode(values)).collect::<Result<Vec<_>>>()?;
+        let cells =
+            self.shown.iter().zip(&values).map(|(shown, values)| shown.encode(values)).collect::<Result<Vec<_>>>()?;
         let differs = |&row: &usize| {
             !self.is_shown[slots[row] as usize]
                 || self.shown.iter().zip(&cells).any(|(shown, cells)| shown.get(slots[row]) != cells.get(row))
@@ -170,17 +175,13 @@ impl PartitionOver {
         let changed: Vec<u32> = rows.iter().map(|&row| slots[row]).collect();
         let gone: Vec<u32> = keys.iter().filter_map(|key| self.withdrawn.remove(key)).flatten().collect();
         let outdated = changed.iter().filter(|&&slot| self.is_shown[slot as usize]).chain(&gone);
-        let mut deltas = self.as_shown(&outdated.copied().collect::<Vec<_>>(), -1)?;
+        self.emit_shown(&outdated.copied().collect::<Vec<_>>(), -1, output)?;
         for row in rows {
             self.shown.iter_mut().zip(&cells).for_each(|(shown, cells)| shown.put(slots[row], cells.get(row)));
             self.is_shown[slots[row] as usize] = true;
         }
         self.kept.slots().touch_all(&changed);
-        deltas.extend(self.as_shown(&changed, 1)?);
-        if deltas.len() == 2 {
-            deltas = vec![Delta::concat(&deltas)?.consolidated()?];
-        }
-        deltas.into_iter().for_each(|delta| output.push(delta));
+        self.emit_shown(&changed, 1, output)?;
         gone.into_iter().for_each(|slot| self.remove(slot));
         Ok(())
     }
@@ -260,7 +261,8 @@ impl Operator for PartitionOver {
 
     fn size(&self) -> Size {
         let rows = self.kept.bytes() + 7 * self.kept.len() + self.shown.iter().map(Column::bytes).sum::<usize>();
-        let keys = self.keys.bytes() + self.closing.bytes() + (size_of::<SortedSlots>() + 16) * self.partitions.capacity();
+        let keys =
+            self.keys.bytes() + self.closing.bytes() + (size_of::<SortedSlots>() + 16) * self.partitions.capacity();
         Size { keys: self.keys.table.len(), rows: self.kept.len(), bytes: rows + keys }
     }
 }

@@ -132,7 +132,8 @@ struct Placed {
 impl Kernel for Placed {
     fn evaluate(&mut self, run: &Run<'_>) -> Result<()> {
         for (span, own) in run.spans.iter().zip(run.first..) {
-            let position = if let Pick::Nth(offset) = self.pick { span.from.saturating_add(offset) } else { span.to - 1 };
+            let position =
+                if let Pick::Nth(offset) = self.pick { span.from.saturating_add(offset) } else { span.to - 1 };
             self.values.push(match self.default {
                 _ if (span.from..span.to).contains(&position) => run.part.cell(self.column, position),
                 Some(default) => run.part.cell(default, own),

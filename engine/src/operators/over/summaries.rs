@@ -204,7 +204,8 @@ impl Summary for FloatSum {
     }
 
     fn finish(&self, _: &RowStore, states: &[(i64, f64)]) -> Result<ArrayRef> {
-        let value = |&(count, sum): &(i64, f64)| (count > 0).then(|| if self.average { sum / count as f64 } else { sum });
+        let value =
+            |&(count, sum): &(i64, f64)| (count > 0).then(|| if self.average { sum / count as f64 } else { sum });
         Ok(Arc::new(states.iter().map(value).collect::<Float64Array>()))
     }
 

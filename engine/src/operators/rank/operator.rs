@@ -33,8 +33,6 @@ pub struct TopN {
     kept: Kept,
     tiers: Tiers,
     closing: Closing,
-    /// Whether a withdrawn and an added output row can be equal.
-    may_cancel: bool,
     standings: Vec<Standing>,
     /// The rows that entered or left the top in this step, and the keys whose top changed.
     crossed: Touched,
@@ -47,14 +45,13 @@ pub struct TopN {
 
 impl TopN {
     pub fn new(spec: &RankSpec) -> Result<Self> {
-        let sorted = || spec.order.iter().chain(&spec.ties).map(|key| key.column);
-        let kept = Kept::new(&spec.input, sorted().chain(spec.output.iter().copied()), false)?;
+        let sorted = spec.order.iter().chain(&spec.ties).map(|key| key.column);
+        let kept = Kept::new(&spec.input, sorted.chain(spec.output.iter().copied()), false)?;
         Ok(Self {
             keys: Keys::new(&spec.input, &spec.partition)?,
             tiers: Tiers::new(spec, &kept),
             kept,
             closing: Closing::new(spec.clock),
-            may_cancel: spec.changing || spec.emits_rank || sorted().any(|column| !spec.output.contains(&column)),
             standings: Vec::new(),
             crossed: Touched::default(),
             reranked: Touched::default(),
@@ -143,8 +140,7 @@ impl TopN {
             if self.spec.emits_rank {
                 columns.push(Arc::new(UInt64Array::from(ranks)));
             }
-            let delta = Delta::weighted(batch_of(&self.spec.schema, columns, slots.len())?, weights);
-            output.push(if self.may_cancel { delta.consolidated()? } else { delta });
+            output.push(Delta::weighted(batch_of(&self.spec.schema, columns, slots.len())?, weights));
         }
         std::mem::take(&mut self.leaving).into_iter().for_each(|slot| self.kept.remove(slot, &mut self.keys));
         Ok(true)

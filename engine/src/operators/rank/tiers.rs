@@ -98,7 +98,8 @@ impl Tiers {
 
     /// Takes out a row that `against` finds equal.
     pub fn remove(&mut self, store: &RowStore, key: u32, against: impl Fn(u32, &[SortKey]) -> Ordering) -> Option<u32> {
-        let reaches = |&tier: &usize| self.tier(tier, key).rows.last().is_some_and(|last| against(last, &self.total).is_ge());
+        let reaches =
+            |&tier: &usize| self.tier(tier, key).rows.last().is_some_and(|last| against(last, &self.total).is_ge());
         let tier = [SKIPPED, TOP, REST].into_iter().find(reaches)?;
         let slot = self.tiers[tier][key as usize].rows.remove(|other| against(other, &self.total))?;
         self.tier_mut(tier, key).measure -= self.weight(store, tier, key, slot);
@@ -134,13 +135,26 @@ impl Tiers {
     }
 
     /// Moves the row of `from` that is nearest to `to`, with its peers.
-    fn shift(&mut self, store: &RowStore, key: u32, from: usize, to: usize, keep: bool, moved: &mut impl FnMut(u32, usize)) {
+    fn shift(
+        &mut self,
+        store: &RowStore,
+        key: u32,
+        from: usize,
+        to: usize,
+        keep: bool,
+        moved: &mut impl FnMut(u32, usize),
+    ) {
         let (down, mut rows) = (from < to, 0);
-        let nearest = |tiers: &Self| if down { tiers.tier(from, key).rows.last() } else { tiers.tier(from, key).rows.first() };
+        let nearest =
+            |tiers: &Self| if down { tiers.tier(from, key).rows.last() } else { tiers.tier(from, key).rows.first() };
         let Some(first) = nearest(self) else { return };
         while let Some(slot) = nearest(self).filter(|&slot| slot == first || self.are_peers(store, slot, first)) {
             let source = &mut self.tier_mut(from, key).rows;
-            if down { source.pop_last() } else { source.pop_first() };
+            if down {
+                source.pop_last()
+            } else {
+                source.pop_first()
+            };
             if keep {
                 self.tier_mut(to, key).rows.insert(slot, |_| if down { Ordering::Greater } else { Ordering::Less });
             }
