@@ -1,9 +1,22 @@
 //! From a parsed query to a tree of operators.
 
+mod bind;
+mod compile;
+mod conditions;
+mod derive;
+mod layout;
+mod logical;
+mod lower;
+mod lowered;
 mod node;
+mod optimize;
+mod provider;
+mod rewrite;
+mod session;
 mod shape;
+mod time_columns;
+mod window_functions;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -14,11 +27,15 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast;
 
+use self::bind::{Binder, distinct_names};
+use self::compile::Compiler;
+pub use self::layout::Layout;
+pub use self::lowered::Lowered;
+pub use self::session::session;
 pub use self::node::{Bound, EventTime, FeedSpec, Kind, Node, ScanSpec, Stateful};
 pub use self::shape::{Clock, Shape};
 use crate::connectors::{Source, SourcePolicy};
 use crate::error::Result;
-use crate::time::Time;
 
 /// The names that a query can use.
 pub trait Catalog {
@@ -47,32 +64,6 @@ pub enum StoredKind {
     Stream,
     Table,
     MaterializedView,
-}
-
-/// The columns of a declared stream or table, and how they follow from the stored ones.
-#[derive(Debug, Clone)]
-pub struct Layout {
-    /// What a source or an `INSERT` supplies.
-    pub stored: SchemaRef,
-    /// What queries see. All fields are nullable.
-    pub schema: SchemaRef,
-    /// Each column of `schema`, over `stored`.
-    pub columns: Vec<Arc<dyn PhysicalExpr>>,
-    /// The event time's position in `schema`, and the delay if there is a `WATERMARK`.
-    pub event_time: Option<(usize, Option<Time>)>,
-}
-
-impl Layout {
-    /// The shape of a stream with this layout, whose bounds are `[ended, watermark]`.
-    pub fn shape(&self) -> Shape {
-        let clock = |(column, delay): (usize, Option<Time>)| Clock {
-            columns: vec![column],
-            bound: 1,
-            ticking: delay.is_some(),
-            may_be_late: delay.is_some(),
-        };
-        Shape { changing: false, clocks: self.event_time.map(clock).into_iter().collect(), key: None, ordered: true }
-    }
 }
 
 /// What a plan is for.
@@ -109,10 +100,6 @@ pub enum Root {
     Batch(LogicalPlan),
 }
 
-/// A logical leaf that stands for a tree of incremental operators.
-pub use self::lowered::Lowered;
-mod lowered;
-
 /// Plans statements against a catalog. Call it on a thread with a stack of `STACK_BYTES`.
 pub struct Planner<'a> {
     pub catalog: &'a dyn Catalog,
@@ -123,36 +110,22 @@ pub struct Planner<'a> {
     pub parameters: &'a [ScalarValue],
 }
 
-/// DataFusion's functions and settings, as the dialect needs them.
-pub fn session(runtime: Arc<datafusion::execution::runtime_env::RuntimeEnv>, threads: usize) -> Result<SessionState> {
-    todo!()
-}
-
 impl Planner<'_> {
-    /// Plans a query. Its own `emit` is not looked at: the caller turns that into the goal.
+    /// Plans a query. The caller turns its `emit` into the goal.
     pub fn query(&self, query: &tailrace_sql::Query, goal: Goal) -> Result<Planned> {
-        todo!()
-    }
-
-    /// The Arrow type of a declared column.
-    pub fn column_type(&self, declared: &ast::DataType) -> Result<arrow::datatypes::DataType> {
-        todo!()
-    }
-
-    /// `stored` are the declared or inferred columns and `hidden` of them, the last, are hidden. `computed` gives each
-    /// computed column's position among the visible ones, its name and its expression.
-    pub fn layout(
-        &self,
-        stored: SchemaRef,
-        hidden: usize,
-        computed: &[(usize, ast::Ident, ast::Expr)],
-        watermark: Option<(&ast::Ident, Time)>,
-    ) -> Result<Layout> {
-        todo!()
+        let compiler = Compiler::new(self.session, self.parameters);
+        let binder = Binder::new(self, &compiler);
+        let bound = binder.query(query)?;
+        let reads = binder.reads.take().into_iter().collect();
+        let planned = optimize::optimize(bound.plan, self.session, &compiler, goal)
+            .and_then(|plan| lower::plan(&plan, distinct_names(bound.spelled), query, &compiler, goal));
+        Ok(Planned { reads, ..planned.map_err(|error| error.at(query.span))? })
     }
 
     /// An expression without subqueries, over the columns of these named relations, one after another.
     pub fn expression(&self, expr: &ast::Expr, over: &[(&str, &Schema)]) -> Result<Arc<dyn PhysicalExpr>> {
-        todo!()
+        let compiler = Compiler::new(self.session, self.parameters);
+        let (expr, schema) = Binder::new(self, &compiler).expression(expr, over)?;
+        compiler.compile(&expr, &schema)
     }
 }

@@ -25,4 +25,16 @@ pub struct Clock {
     pub ticking: bool,
     /// Whether late rows are still among the rows. The bound is then on their `_watermark`.
     pub may_be_late: bool,
+    pub role: Role,
+}
+
+/// How a clock relates to a window. All clocks of one shape that have to do with a window belong to the same one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Time,
+    WindowStart,
+    WindowEnd,
+    /// The time of a row that is labelled with its window.
+    InWindow,
 }

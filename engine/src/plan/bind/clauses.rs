@@ -1,0 +1,184 @@
+//! Plans the markers in `FROM` as streaming nodes.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use datafusion::common::{Column, DFSchema};
+use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
+use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
+use tailrace_sql::{JoinKind, JoinOn, Span, marker};
+
+use super::hidden::Shown;
+use super::names::normalized;
+use crate::error::Error;
+use crate::plan::compile::Compiler;
+use crate::plan::conditions::is_over;
+use crate::plan::derive::shape;
+use crate::plan::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
+use crate::plan::time_columns::{checked_time, event_time};
+
+/// Errors stay DataFusion's until they have left `SqlToRel`, which keeps what it knows of a wrong name.
+pub type Result<T> = datafusion::common::Result<T>;
+
+pub struct ClausePlanner {
+    pub clauses: Vec<tailrace_sql::Clause>,
+    pub shown: Vec<Shown>,
+    pub compiler: Compiler,
+    pub operators: tailrace_udfs::Registry,
+}
+
+impl std::fmt::Debug for ClausePlanner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("ClausePlanner")
+    }
+}
+
+impl RelationPlanner for ClausePlanner {
+    fn plan_relation(&self, factor: TableFactor, sql: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
+        let Some((index, operands)) = marker::unwrap(&factor) else {
+            return Ok(RelationPlanning::Original(Box::new(factor)));
+        };
+        let mut inputs = operands.into_iter().map(|operand| sql.plan(operand.clone())).collect::<Result<Vec<_>>>()?;
+        let plan = match self.clauses.get(index) {
+            Some(clause) => self.clause(clause, inputs, sql).map_err(|error| placed(error, clause.span()))?,
+            None => self.shown[index - self.clauses.len()].add_to(inputs.remove(0))?,
+        };
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
+
+/// Points an error at `span`, unless it is about a name, which is found more exactly later.
+pub fn placed(error: datafusion::common::DataFusionError, span: Span) -> datafusion::common::DataFusionError {
+    match error.find_root() {
+        datafusion::common::DataFusionError::SchemaError(..) => error,
+        _ => Error::from(error).at(span).into(),
+    }
+}
+
+/// A time that the user named.
+pub fn named_time(time: &ast::Expr, schema: &DFSchema, sql: &mut dyn RelationPlannerContext) -> Result<Expr> {
+    let expr = sql.sql_to_expr(time.clone(), schema)?;
+    Ok(checked_time(expr, schema).map_err(|error| error.at(time.span()))?)
+}
+
+impl ClausePlanner {
+    fn clause(
+        &self,
+        clause: &tailrace_sql::Clause,
+        inputs: Vec<LogicalPlan>,
+        sql: &mut dyn RelationPlannerContext,
+    ) -> Result<LogicalPlan> {
+        use tailrace_sql::Clause as Written;
+        match clause {
+            Written::Window { kind, on, grace, span } => {
+                let input = &inputs[0];
+                let time = match on {
+                    Some(on) => named_time(on, input.schema(), sql)?,
+                    None => event_time(input, &shape(input)?, "choose one with WINDOW ... ON column")?,
+                };
+                let data_type = time.get_type(input.schema())?;
+                let bound = |name| (None, Arc::new(Field::new(name, data_type.clone(), true)));
+                let window = Arc::new(Clause::Window { kind: kind.clone(), grace: (*grace).into() });
+                let bounds = vec![bound(WINDOW_START), bound(WINDOW_END)];
+                Ok(Streaming::new(window, *span, inputs, vec![time], bounds)?.into())
+            }
+            Written::Call { .. } => self.call(clause, inputs, sql),
+            Written::Within { kind, before, after, grace, constraint, span } => {
+                let kind = match kind {
+                    JoinKind::Inner => JoinType::Inner,
+                    JoinKind::Left => JoinType::Left,
+                    JoinKind::Right => JoinType::Right,
+                    JoinKind::Full => JoinType::Full,
+                };
+                let mut exprs = event_times(&inputs)?;
+                exprs.push(condition(constraint, &inputs, sql)?);
+                let within = Clause::Within { kind, before: (*before).into(), after: (*after).into(), grace: (*grace).into() };
+                merge_using(Streaming::new(Arc::new(within), *span, inputs, exprs, Vec::new())?, constraint, kind)
+            }
+            Written::Asof { left_outer, constraint, span } => {
+                let kind = if *left_outer { JoinType::Left } else { JoinType::Inner };
+                let mut conjuncts = split_conjunction_owned(condition(constraint, &inputs, sql)?);
+                if let (JoinOn::Using(_), Some(Expr::BinaryExpr(last))) = (constraint, conjuncts.last_mut()) {
+                    last.op = Operator::GtEq;
+                }
+                let (exprs, strict) = asof_exprs(conjuncts, &inputs)?;
+                let asof = Streaming::new(Arc::new(Clause::Asof { kind, strict }), *span, inputs, exprs, Vec::new())?;
+                merge_using(asof, constraint, kind)
+            }
+        }
+    }
+}
+
+fn event_times(inputs: &[LogicalPlan]) -> Result<Vec<Expr>> {
+    let hint = "declare it with a WATERMARK, or join a subquery that selects only one";
+    inputs.iter().map(|input| Ok(event_time(input, &shape(input)?, hint)?)).collect()
+}
+
+fn using_pair(name: &ast::Ident, inputs: &[LogicalPlan]) -> Result<(Column, Column)> {
+    let find = |input: &LogicalPlan| input.schema().qualified_field_with_unqualified_name(&normalized(name)).map(Column::from);
+    Ok((find(&inputs[0])?, find(&inputs[1])?))
+}
+
+fn condition(constraint: &JoinOn, inputs: &[LogicalPlan], sql: &mut dyn RelationPlannerContext) -> Result<Expr> {
+    match constraint {
+        JoinOn::On(condition) => {
+            let schema = inputs[0].schema().join(inputs[1].schema())?;
+            let expr = sql.sql_to_expr(condition.clone(), &schema)?;
+            if !matches!(expr.get_type(&schema)?, arrow::datatypes::DataType::Boolean) {
+                return Err(Error::sql("a join's condition must be true or false").at(condition.span()).into());
+            }
+            Ok(expr)
+        }
+        JoinOn::Using(names) => {
+            let equal = |name| using_pair(name, inputs).map(|(left, right)| Expr::Column(left).eq(Expr::Column(right)));
+            Ok(conjunction(names.iter().map(equal).collect::<Result<Vec<_>>>()?).unwrap_or(lit(true)))
+        }
+    }
+}
+
+/// With `USING`, each pair of columns becomes one.
+fn merge_using(join: Streaming, constraint: &JoinOn, kind: JoinType) -> Result<LogicalPlan> {
+    let JoinOn::Using(names) = constraint else { return Ok(join.into()) };
+    let pairs = names.iter().map(|name| using_pair(name, &join.inputs)).collect::<Result<Vec<_>>>()?;
+    let merged = |column: Column| match pairs.iter().find(|(left, _)| *left == column) {
+        Some((_, right)) if matches!(kind, JoinType::Right | JoinType::Full) => {
+            let either = coalesce(vec![Expr::Column(column.clone()), Expr::Column(right.clone())]);
+            either.alias_qualified(column.relation, column.name)
+        }
+        _ => Expr::Column(column),
+    };
+    let kept = join.schema.columns().into_iter().filter(|column| !pairs.iter().any(|(_, right)| right == column));
+    let exprs: Vec<_> = kept.map(merged).collect();
+    LogicalPlanBuilder::from(LogicalPlan::from(join)).project(exprs)?.build()
+}
+
+/// The expressions of an `ASOF` join, and whether its comparison is strict.
+fn asof_exprs(conjuncts: Vec<Expr>, inputs: &[LogicalPlan]) -> Result<(Vec<Expr>, bool)> {
+    let (left_schema, right_schema) = (inputs[0].schema(), inputs[1].schema());
+    let wrong = || {
+        Error::sql("an ASOF join's condition is equalities between its sides, and one comparison of their times")
+            .with_hint("write ON a.key = b.key AND a.ts >= b.ts, and filter the right side in a subquery")
+    };
+    let (mut equalities, mut comparison) = (Vec::new(), None);
+    for conjunct in conjuncts {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = conjunct else { return Err(wrong().into()) };
+        let (left, op, right) = match (is_over(&left, left_schema), is_over(&right, right_schema)) {
+            (true, true) => (*left, Some(op), *right),
+            _ if is_over(&left, right_schema) && is_over(&right, left_schema) => (*right, op.swap(), *left),
+            _ => return Err(wrong().into()),
+        };
+        match op {
+            Some(Operator::Eq) => equalities.push(left.eq(right)),
+            Some(Operator::Gt | Operator::GtEq) if comparison.is_none() => {
+                comparison = Some((left, right, op == Some(Operator::Gt)));
+            }
+            _ => return Err(wrong().into()),
+        }
+    }
+    let (left, right, strict) = comparison.ok_or_else(wrong)?;
+    let (left, right) = (checked_time(left, left_schema)?, checked_time(right, right_schema)?);
+    Ok((vec![left, right, conjunction(equalities).unwrap_or(lit(true))], strict))
+}

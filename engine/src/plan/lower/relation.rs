@@ -1,0 +1,374 @@
+//! A lowered relation, and the steps that every operator's lowering is made of.
+//!
+//! What an operator means is hashed from the lineage of the rows and columns that it reads, not from the nodes
+//! beneath it. So its state survives edits to other parts of the query.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr};
+use datafusion::physical_expr::PhysicalExpr;
+
+use super::{Lowering, Need};
+use crate::error::{Error, Result};
+use crate::operators::number::NumberSpec;
+use crate::operators::project::Project;
+use crate::operators::reorder::ReorderSpec;
+use crate::operators::{OperatorSpec, Transform};
+use crate::plan::derive::{shape, watermark};
+use crate::plan::time_columns::{clock_expr, column};
+use crate::plan::{Bound, Clock, Kind, Node, Stateful};
+use crate::state::SortKey;
+use crate::time::Time;
+
+/// Stable across runs and versions, as snapshots keep it.
+pub fn hash(text: impl Display) -> u64 {
+    twox_hash::XxHash3_64::oneshot(text.to_string().as_bytes())
+}
+
+#[derive(Debug, Clone)]
+pub struct Rel {
+    pub node: Arc<Node>,
+    /// The node's columns under their logical names. It has at least those that were needed.
+    pub schema: DFSchema,
+    /// A hash of which rows these are.
+    pub rows: u64,
+    /// A hash of what each column holds.
+    pub lineage: Vec<u64>,
+    pub bounds: usize,
+    /// Why it withdraws rows, if it does.
+    pub changes: Option<Error>,
+}
+
+/// `schema` under `names`. Columns past their end, or with none, get a name that no query can use.
+pub fn named(schema: &Schema, names: impl IntoIterator<Item = Option<Column>>) -> Result<DFSchema> {
+    let names = names.into_iter().chain(std::iter::repeat(None));
+    let fields = schema.fields().iter().zip(names).enumerate().map(|(index, (field, name))| {
+        let name = name.unwrap_or_else(|| Column::new_unqualified(format!("#{index} {}", field.name())));
+        (name.relation, Arc::new(Field::new(name.name, field.data_type().clone(), true)))
+    });
+    Ok(DFSchema::new_with_metadata(fields.collect(), Default::default())?)
+}
+
+pub fn name_at(schema: &DFSchema, index: usize) -> Option<Column> {
+    Some(schema.qualified_field(index).into())
+}
+
+/// `schema` with one more column.
+pub fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
+    let fields = schema.fields().iter().cloned().chain([Arc::new(Field::new(name, data_type, true))]);
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+pub fn listed<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> String {
+    exprs.into_iter().map(readable).collect::<Vec<_>>().join(", ")
+}
+
+/// ` by a, b`, or nothing.
+pub fn keyed_by(keys: &[Expr]) -> String {
+    if keys.is_empty() { String::new() } else { format!(" by {}", listed(keys)) }
+}
+
+fn readable(expr: &Expr) -> String {
+    let bare = expr.clone().transform_up(|part| match part {
+        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::new_unqualified(column.name)))),
+        other => Ok(Transformed::no(other)),
+    });
+    bare.map_or_else(|_| expr.to_string(), |bare| bare.data.human_display().to_string())
+}
+
+impl Rel {
+    pub fn leaf(kind: Kind, schema: SchemaRef, names: Vec<Option<Column>>, rows: u64, bounds: usize) -> Result<Self> {
+        let lineage = schema.fields().iter().map(|field| hash(format_args!("{} {}", field.name(), field.data_type())));
+        let (lineage, named) = (lineage.collect(), named(&schema, names)?);
+        let node = Node { kind, inputs: Vec::new(), schema, changing: false, bounds: Vec::new(), meaning: rows };
+        Ok(Self { node: Arc::new(node), schema: named, rows, lineage, bounds, changes: None })
+    }
+
+    pub fn changing(&self) -> bool {
+        self.changes.is_some()
+    }
+
+    pub fn must_grow(self, what: &str) -> Result<Self> {
+        match self.changes {
+            Some(reason) => Err(reason.context(format!("{what} takes only rows that are final"))),
+            None => Ok(self),
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = Option<Column>> + use<> {
+        self.schema.columns().into_iter().map(Some)
+    }
+
+    pub fn renamed(self, names: impl IntoIterator<Item = Option<Column>>) -> Result<Self> {
+        Ok(Self { schema: named(&self.node.schema, names)?, ..self })
+    }
+
+    /// A hash of what `expr` gives, whatever its columns are called.
+    pub fn lineage_of(&self, expr: &Expr) -> Result<u64> {
+        if let Expr::Column(column) = expr {
+            return Ok(self.lineage[self.schema.index_of_column(column)?]);
+        }
+        let anonymous = expr.clone().unalias_nested().data.transform_up(|part| match &part {
+            Expr::Column(column) => {
+                let lineage = self.lineage[self.schema.index_of_column(column)?];
+                Ok(Transformed::yes(Expr::Column(Column::new_unqualified(lineage.to_string()))))
+            }
+            _ => Ok(Transformed::no(part)),
+        });
+        Ok(hash(anonymous?.data))
+    }
+
+    pub fn same_bounds(&self, input: usize) -> Vec<Bound> {
+        (0..self.bounds).map(|index| Bound::Input { input, index }).collect()
+    }
+
+    /// Puts a stateless operator on top. The columns that it adds mean `what` of these rows.
+    pub fn through(self, transform: impl Transform + 'static, schema: SchemaRef, what: impl Display) -> Result<Self> {
+        let bounds = self.same_bounds(0);
+        self.through_with_bounds(transform, schema, what, bounds)
+    }
+
+    pub fn through_with_bounds(
+        mut self,
+        transform: impl Transform + 'static,
+        schema: SchemaRef,
+        what: impl Display,
+        bounds: Vec<Bound>,
+    ) -> Result<Self> {
+        let meaning = hash(format_args!("{} {what}", self.rows));
+        self.lineage.extend((0..schema.fields().len().saturating_sub(self.lineage.len())).map(|n| meaning.wrapping_add(n as u64)));
+        (self.schema, self.bounds) = (named(&schema, self.names())?, bounds.len());
+        let (kind, changing) = (Kind::Transform(Arc::new(transform)), self.changing());
+        self.node = Arc::new(Node { kind, inputs: vec![self.node], schema, changing, bounds, meaning });
+        Ok(self)
+    }
+
+    /// Notes that the last operator chose rows, or made more, by `what`.
+    pub fn rows_chosen_by(self, what: impl Display) -> Self {
+        Self { rows: hash(format_args!("{} {what}", self.rows)), ..self }
+    }
+}
+
+/// The columns that an operator takes, each once.
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub exprs: Vec<Expr>,
+}
+
+impl Selection {
+    /// Begins with these columns of `schema`.
+    pub fn of(schema: &DFSchema, columns: &BTreeSet<usize>) -> Self {
+        Self { exprs: columns.iter().map(|&index| column(schema, index)).collect() }
+    }
+
+    pub fn add(&mut self, expr: &Expr) -> usize {
+        let expr = expr.clone().unalias();
+        self.exprs.iter().position(|known| *known == expr && !expr.is_volatile()).unwrap_or_else(|| {
+            self.exprs.push(expr);
+            self.exprs.len() - 1
+        })
+    }
+
+    pub fn add_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<usize> {
+        exprs.into_iter().map(|expr| self.add(expr)).collect()
+    }
+
+    pub fn add_order(&mut self, order: &[SortExpr]) -> Vec<SortKey> {
+        let options = |key: &SortExpr| arrow::compute::SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+        order.iter().map(|key| SortKey { column: self.add(&key.expr), options: options(key) }).collect()
+    }
+
+    pub fn add_ascending(&mut self, exprs: &[Expr]) -> Vec<SortKey> {
+        self.add_all(exprs).into_iter().map(SortKey::ascending).collect()
+    }
+}
+
+/// A stateful operator that is about to join the plan.
+pub struct Planning {
+    pub spec: Arc<dyn OperatorSpec>,
+    pub inputs: Vec<Rel>,
+    pub watermarks: Vec<Bound>,
+    pub bounds: Vec<Bound>,
+    /// All that its state means, besides the rows of its inputs.
+    pub meaning: String,
+    pub alias: Option<String>,
+    pub detail: String,
+    pub bounded_by: Option<String>,
+    pub changes: Option<Error>,
+}
+
+impl Planning {
+    /// An operator that keeps all columns of its inputs, with the bounds of the first and no watermarks.
+    pub fn new(spec: impl OperatorSpec + 'static, inputs: Vec<Rel>, meaning: impl Display, detail: String) -> Self {
+        let columns: Vec<_> = inputs.iter().map(|input| &input.lineage).collect();
+        Self {
+            spec: Arc::new(spec),
+            watermarks: Vec::new(),
+            bounds: inputs[0].same_bounds(0),
+            meaning: format!("{meaning} {columns:?}"),
+            alias: None,
+            detail,
+            bounded_by: None,
+            changes: None,
+            inputs,
+        }
+    }
+
+    /// Its keys are freed when `closing` passes, or else when the input ends.
+    pub fn closing(self, closing: Option<&Clock>) -> Self {
+        let bound = Bound::Input { input: 0, index: closing.map_or(0, |clock| clock.bound) };
+        Self { watermarks: vec![bound], bounded_by: closing.and_then(by_watermark).or(self.bounded_by), ..self }
+    }
+}
+
+pub fn by_watermark(clock: &Clock) -> Option<String> {
+    clock.ticking.then(|| "the watermark".to_string())
+}
+
+/// The optimiser has turned into joins all the subqueries that it can.
+pub fn check_no_subquery(expr: &Expr) -> Result<()> {
+    use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery};
+    if expr.exists(|part| Ok(matches!(part, ScalarSubquery(_) | InSubquery(_) | Exists(_) | OuterReferenceColumn(..))))? {
+        let error = Error::sql("a subquery of this form, or in this place, cannot be turned into a join");
+        return Err(error.with_hint("move it to WHERE, or write it as a join"));
+    }
+    Ok(())
+}
+
+impl Lowering<'_> {
+    pub(super) fn compile(&mut self, expr: &Expr, schema: &DFSchema, changing: bool) -> Result<Arc<dyn PhysicalExpr>> {
+        check_no_subquery(expr)?;
+        let mut volatile = None;
+        expr.exists(|part| {
+            if let (Expr::ScalarFunction(call), true) = (part, part.is_volatile_node()) {
+                volatile = Some(format!("{}()", call.name()));
+            }
+            Ok(volatile.is_some())
+        })?;
+        if let (Some(function), true) = (&volatile, changing) {
+            return Err(Error::sql(format!("{function} would give another value when a row is withdrawn"))
+                .with_hint("apply it before anything that changes; WHERE ts > now() - INTERVAL '1 hour' works anywhere"));
+        }
+        self.timing.extend(volatile);
+        self.compiler.compile(expr, schema)
+    }
+
+    /// `input` with just these columns. Plain ones keep their names.
+    pub(super) fn select(&mut self, input: Rel, exprs: &[Expr]) -> Result<Rel> {
+        let as_column = |expr: &Expr| expr.try_as_col().cloned();
+        if exprs.iter().map(as_column).eq(input.names()) {
+            return Ok(input);
+        }
+        let (mut columns, mut fields, mut names) = (Vec::new(), Vec::new(), Vec::new());
+        for expr in exprs {
+            let compiled = self.compile(expr, &input.schema, input.changing())?;
+            let name = if let Expr::Alias(alias) = expr { alias.name.clone() } else { readable(expr) };
+            fields.push(Field::new(name, compiled.data_type(input.schema.as_arrow())?, true));
+            names.push(as_column(expr).filter(|column| !names.iter().flatten().any(|known| known == column)));
+            columns.push(compiled);
+        }
+        let lineage = exprs.iter().map(|expr| input.lineage_of(&expr.clone().unalias())).collect::<Result<_>>()?;
+        let schema = Arc::new(Schema::new(fields));
+        let bounds = input.same_bounds(0);
+        let (kind, changing) = (Kind::Transform(Arc::new(Project { columns, schema: schema.clone() })), input.changing());
+        let named = named(&schema, names)?;
+        let node = Arc::new(Node { kind, inputs: vec![input.node], schema, changing, bounds, meaning: input.rows });
+        Ok(Rel { node, schema: named, lineage, ..input })
+    }
+
+    /// Adds a stateful operator, whose output's columns get `names`.
+    pub(super) fn add(&mut self, operator: Planning, names: impl IntoIterator<Item = Option<Column>>) -> Result<Rel> {
+        let Planning { spec, inputs, watermarks, bounds, meaning, alias, detail, bounded_by, changes } = operator;
+        // An operator says here what it cannot do.
+        spec.create(&vec![crate::time::START; watermarks.len()])?;
+        let rows: Vec<_> = inputs.iter().map(|input| (input.rows, input.changing())).collect();
+        let meaning = hash(format_args!("{} {meaning} {rows:?} {}", spec.name(), changes.is_some()));
+        let safe = |alias: String| alias.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        let stem = alias.map_or_else(|| format!("{}_{:06x}", spec.name(), meaning >> 40), safe);
+        let mut candidates = (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}_{n}") });
+        let id = candidates.find(|id| self.ids.insert(id.clone())).unwrap_or_default();
+        let (schema, bound_count) = (spec.schema(), bounds.len());
+        let node = Node {
+            kind: Kind::Stateful(Stateful { spec, id, watermarks, detail, bounded_by }),
+            inputs: inputs.into_iter().map(|input| input.node).collect(),
+            schema: schema.clone(),
+            changing: changes.is_some(),
+            bounds,
+            meaning,
+        };
+        Ok(Rel {
+            node: Arc::new(node),
+            schema: named(&schema, names)?,
+            rows: meaning,
+            lineage: (0..schema.fields().len()).map(|index| hash(format_args!("{meaning} {index}"))).collect(),
+            bounds: bound_count,
+            changes,
+        })
+    }
+
+    /// Lowers `plan`, and gives what orders its rows as they count as arriving. With `numbered` false, rows that do
+    /// come in that order get nothing.
+    pub(super) fn with_arrival(&mut self, plan: &LogicalPlan, need: Need, numbered: bool) -> Result<(Rel, Vec<Expr>)> {
+        let (shape, schema) = (shape(plan)?, plan.schema());
+        if !shape.ordered {
+            let time = shape.clocks.first().map(|clock| clock_expr(clock, schema)).transpose()?;
+            let columns = (0..schema.fields().len()).map(|index| column(schema, index));
+            return Ok((self.lower(plan, &Need::all(schema, need.emit))?, time.into_iter().chain(columns).collect()));
+        }
+        let input = self.lower(plan, &need)?;
+        if !numbered || input.changing() {
+            return Ok((input, Vec::new()));
+        }
+        let (names, rows, mut lineage) = (input.names(), input.rows, input.lineage.clone());
+        let spec = NumberSpec { schema: extended(&input.node.schema, "_arrival", DataType::Int64) };
+        let numbering = Planning::new(spec, vec![input], "", "numbers the rows, to break ties".into());
+        let numbering = Planning { meaning: String::new(), bounded_by: Some("being one number".into()), ..numbering };
+        let numbered = self.add(numbering, names)?;
+        lineage.push(numbered.rows);
+        let arrival = column(&numbered.schema, lineage.len() - 1);
+        Ok((Rel { rows, lineage, ..numbered }, vec![arrival]))
+    }
+
+    /// Sorts `input` by its column `time`, whose clock that is, and leaves out its late rows.
+    pub(super) fn reorder(&mut self, input: Rel, order: EventOrder<'_>) -> Result<Rel> {
+        let EventOrder { time, clock, grace, then_by, keep_timeless } = order;
+        self.wait_for(clock)?;
+        let (names, lineage) = (input.names(), input.lineage.clone());
+        let further: Vec<_> = then_by.iter().map(|key| (lineage[key.column], key.options.to_string())).collect();
+        let order = format!("{} {further:?} {grace} {keep_timeless}", lineage[time]);
+        let (rows, schema) = (hash(format_args!("{} {order}", input.rows)), input.node.schema.clone());
+        let detail = format!("sorts by {}", schema.field(time).name());
+        let input = match grace {
+            0 => input,
+            _ => input.through(crate::operators::project::DropLate { time, grace }, schema.clone(), "grace")?,
+        };
+        let sorting = Planning::new(ReorderSpec { schema, time, then_by, keep_timeless }, vec![input], order, detail);
+        let sorting = Planning { watermarks: vec![watermark(clock, 0, grace)], bounded_by: by_watermark(clock), ..sorting };
+        Ok(Rel { rows, lineage, ..self.add(sorting, names)? })
+    }
+
+    /// `plan` by event time and then its remaining columns, if it comes in no order and shows an event time.
+    pub(super) fn sorted(&mut self, plan: &LogicalPlan, need: &Need) -> Result<Option<Rel>> {
+        let shape = shape(plan)?;
+        let Some(clock) = shape.sorting_clock() else { return Ok(None) };
+        let (input, order) = self.with_arrival(plan, Need::new(crate::operators::Emit::Final), false)?;
+        let input = input.must_grow("an operator that depends on the order of arrival")?;
+        let mut selection = Selection::of(plan.schema(), &need.columns);
+        let (time, then_by) = (selection.add(&order[0]), selection.add_ascending(&order[1..]));
+        let input = self.select(input, &selection.exprs)?;
+        self.reorder(input, EventOrder { time, clock, grace: 0, then_by, keep_timeless: true }).map(Some)
+    }
+}
+
+pub struct EventOrder<'a> {
+    pub time: usize,
+    pub clock: &'a Clock,
+    pub grace: Time,
+    pub then_by: Vec<SortKey>,
+    pub keep_timeless: bool,
+}

@@ -1,0 +1,96 @@
+//! The rules that a plan goes through. Only those of DataFusion's are used that also hold for an input without end.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan};
+use datafusion::optimizer::*;
+
+use super::Goal;
+use super::compile::Compiler;
+use super::conditions::is_over;
+use super::logical::{Clause, Streaming};
+use super::rewrite;
+use crate::error::{Error, Result};
+
+/// Counted with every use of a view or `WITH` query written out.
+pub const MAX_PLAN_NODES: usize = 20_000;
+
+pub fn too_large() -> Error {
+    Error::limit(format!("the query has more than {MAX_PLAN_NODES} parts once its views and WITH queries are written out"))
+        .with_hint("keep a part that is used many times as a materialized view")
+}
+
+pub fn optimize(plan: LogicalPlan, session: &SessionState, compiler: &Compiler, goal: Goal) -> Result<LogicalPlan> {
+    let mut nodes = 0;
+    plan.apply_with_subqueries(|_| {
+        nodes += 1;
+        if nodes > MAX_PLAN_NODES { Err(too_large().into()) } else { Ok(TreeNodeRecursion::Continue) }
+    })?;
+    let plan = rewrite::before_analysis(plan, compiler, goal)?;
+    let plan = session.analyzer().execute_and_check(plan, &compiler.config, |_, _| {})?;
+    let plan = rewrite::after_analysis(plan, compiler)?;
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(rewrite_set_comparison::RewriteSetComparison::new()),
+        Arc::new(optimize_unions::OptimizeUnions::new()),
+        Arc::new(simplify_expressions::SimplifyExpressions::new()),
+        Arc::new(replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
+        Arc::new(decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
+        Arc::new(scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
+        Arc::new(decorrelate_lateral_join::DecorrelateLateralJoin::new()),
+        Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
+        Arc::new(push_down_filter::PushDownFilter::new()),
+        Arc::new(FilterIntoTimeJoin),
+    ]);
+    let context = OptimizerContext::new_with_config_options(compiler.config.clone()).with_max_passes(5);
+    let context = match compiler.props.query_execution_start_time {
+        Some(start) => context.with_query_execution_start_time(start),
+        None => context,
+    };
+    Ok(optimizer.optimize(plan, &context, |_, _| {})?)
+}
+
+/// Filters a side of `JOIN WITHIN` or `ASOF` before the join, where the answer stays the same.
+#[derive(Debug)]
+struct FilterIntoTimeJoin;
+
+impl OptimizerRule for FilterIntoTimeJoin {
+    fn name(&self) -> &str {
+        "filter_into_time_join"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
+        let Some(join) = Streaming::of(&filter.input) else { return Ok(Transformed::no(plan)) };
+        let allowed = match *join.clause {
+            Clause::Within { kind: JoinType::Inner, .. } => [true, true],
+            Clause::Within { kind: JoinType::Left, .. } | Clause::Asof { .. } => [true, false],
+            Clause::Within { kind: JoinType::Right, .. } => [false, true],
+            _ => return Ok(Transformed::no(plan)),
+        };
+        let mut above: Vec<Expr> = split_conjunction(&filter.predicate).into_iter().cloned().collect();
+        let (before, mut inputs) = (above.len(), Vec::new());
+        for (input, allowed) in join.inputs.iter().zip(allowed) {
+            let moves = |conjunct: &mut Expr| allowed && !conjunct.is_volatile() && is_over(conjunct, input.schema());
+            inputs.push(filtered(input.clone(), above.extract_if(.., moves).collect())?);
+        }
+        if above.len() == before {
+            return Ok(Transformed::no(plan));
+        }
+        filtered(join.with_inputs(inputs)?, above).map(Transformed::yes)
+    }
+}
+
+pub fn filtered(input: LogicalPlan, conjuncts: Vec<Expr>) -> datafusion::common::Result<LogicalPlan> {
+    match conjunction(conjuncts) {
+        Some(predicate) => Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter),
+        None => Ok(input),
+    }
+}

@@ -1,0 +1,31 @@
+//! DataFusion's functions and settings, as the dialect needs them.
+
+use std::sync::Arc;
+
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults as Defaults};
+use datafusion::prelude::SessionConfig;
+
+use crate::error::Result;
+
+pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState> {
+    let mut config = SessionConfig::new().with_target_partitions(threads).with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.sql_parser.collect_spans = true;
+    // A subquery's value changes with its input, so it has to become a join.
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    // Incremental operators call every column nullable.
+    options.execution.skip_physical_aggregate_schema_check = true;
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_expr_planners(Defaults::default_expr_planners())
+        .with_scalar_functions(Defaults::default_scalar_functions())
+        .with_higher_order_functions(Defaults::default_higher_order_functions())
+        .with_aggregate_functions(Defaults::default_aggregate_functions())
+        .with_window_functions(Defaults::default_window_functions())
+        .with_table_functions(Defaults::default_table_functions())
+        .build();
+    tailrace_udfs::register(&mut state)?;
+    Ok(state)
+}
