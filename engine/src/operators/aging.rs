@@ -135,7 +135,8 @@ impl Aging {
                 }
             }
         }
-        output.push(Delta::weighted(batch_of(&self.spec.schema, self.rows.rows.read(&turned)?, turned.len())?, weights));
+        output
+            .push(Delta::weighted(batch_of(&self.spec.schema, self.rows.rows.read(&turned)?, turned.len())?, weights));
         for &(_, slot) in due {
             if self.entries[slot as usize].life.end <= self.now {
                 self.entries[slot as usize].copies = 0;
@@ -167,7 +168,8 @@ impl Operator for Aging {
 
     fn save(&mut self, saver: &mut Saver<'_>) -> Result<()> {
         for piece in saver.pieces("rows", &mut self.rows.rows.slots)? {
-            let copies = Int64Array::from_iter_values(piece.slots.iter().map(|&slot| self.entries[slot as usize].copies));
+            let copies =
+                Int64Array::from_iter_values(piece.slots.iter().map(|&slot| self.entries[slot as usize].copies));
             let names = self.spec.schema.fields().iter().map(|field| field.name().clone());
             let mut columns: Vec<_> = names.zip(self.rows.rows.read(&piece.slots)?).collect();
             columns.insert(0, ("_time".into(), columns[self.spec.limits[0].column].1.clone()));

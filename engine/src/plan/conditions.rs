@@ -48,7 +48,9 @@ fn shifted<'a>(expr: &'a Expr, schema: &DFSchema) -> Shifted<'a> {
     let in_utc = zone.as_deref().is_none_or(is_utc);
     match expr {
         Expr::Cast(cast) if in_utc && matches!(cast.expr.get_type(schema), Ok(DataType::Timestamp(..))) => {
-            Some(shifted(&cast.expr, schema)).filter(|inner| inner.by != 0 || is_moving_now(inner.base)).unwrap_or(unshifted)
+            Some(shifted(&cast.expr, schema))
+                .filter(|inner| inner.by != 0 || is_moving_now(inner.base))
+                .unwrap_or(unshifted)
         }
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right }) => {
             let (time, interval) = match (&**left, &**right) {
@@ -120,9 +122,14 @@ pub struct Interval {
 pub enum Strategy {
     Interval(Box<Interval>),
     /// The input at `table` is a declared table, and the other a stream.
-    Lookup { table: usize, table_changes: bool },
+    Lookup {
+        table: usize,
+        table_changes: bool,
+    },
     /// `closing` is the position of a key that is a clock on both sides, and those clocks.
-    General { closing: Option<(usize, [Clock; 2])> },
+    General {
+        closing: Option<(usize, [Clock; 2])>,
+    },
 }
 
 pub fn strategy(join: &Join, shapes: [&Shape; 2]) -> Strategy {
@@ -138,9 +145,10 @@ pub fn strategy(join: &Join, shapes: [&Shape; 2]) -> Strategy {
         }
     }
     let clock = |side: usize, key: &Expr| shapes[side].clock_of(key, inputs[side].schema()).filter(|c| !c.may_be_late);
-    let closing = join.on.iter().enumerate().filter(|_| !join.null_aware).find_map(|(position, (left, right))| {
-        Some((position, [clock(0, left)?.clone(), clock(1, right)?.clone()]))
-    });
+    let closing =
+        join.on.iter().enumerate().filter(|_| !join.null_aware).find_map(|(position, (left, right))| {
+            Some((position, [clock(0, left)?.clone(), clock(1, right)?.clone()]))
+        });
     match interval(join, shapes) {
         Some(interval) if closing.is_none() => Strategy::Interval(Box::new(interval)),
         _ => Strategy::General { closing },
@@ -153,14 +161,16 @@ fn interval(join: &Join, shapes: [&Shape; 2]) -> Option<Interval> {
     }
     let (left, right) = (join.left.schema(), join.right.schema());
     let (schema, conjuncts) = (left.join(right).ok()?, split_conjunction(join.filter.as_ref()?));
-    let ticking = |side: usize, time: &Expr, schema| shapes[side].clock_of(time, schema).is_some_and(|clock| clock.ticking);
+    let ticking =
+        |side: usize, time: &Expr, schema| shapes[side].clock_of(time, schema).is_some_and(|clock| clock.ticking);
     let (mut times, mut lower, mut upper, mut rest) = (None::<[Expr; 2]>, None::<Time>, None::<Time>, Vec::new());
     for conjunct in conjuncts {
         let mut exact = false;
         if let Some(Comparison { greater, lesser, least, slack }) = comparison(conjunct, &schema) {
             let right_is_greater = is_over(greater, right);
             let pair = if right_is_greater { [lesser, greater] } else { [greater, lesser] };
-            let same = |known: &[Expr; 2]| (0..2).all(|i| plain_column(&known[i], &schema) == plain_column(pair[i], &schema));
+            let same =
+                |known: &[Expr; 2]| (0..2).all(|i| plain_column(&known[i], &schema) == plain_column(pair[i], &schema));
             if ticking(0, pair[0], left) && ticking(1, pair[1], right) && times.as_ref().is_none_or(same) {
                 times = Some(pair.map(Clone::clone));
                 match right_is_greater {

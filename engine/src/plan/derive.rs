@@ -87,7 +87,10 @@ impl Shape {
         // A time that is selected twice is a clock under both names.
         for (index, source) in sources.iter().enumerate().filter(|(_, source)| source.is_some()) {
             let first = sources.iter().position(|other| other == source).filter(|&first| first != index);
-            let twin = projected.clocks.iter().find(|clock| Some(&clock.columns[..]) == first.as_ref().map(std::slice::from_ref));
+            let twin = projected
+                .clocks
+                .iter()
+                .find(|clock| Some(&clock.columns[..]) == first.as_ref().map(std::slice::from_ref));
             projected.clocks.extend(twin.cloned().map(|clock| Clock { columns: vec![index], ..clock }));
         }
         projected
@@ -123,7 +126,9 @@ impl Deriver {
         let shape = match plan {
             LogicalPlan::TableScan(scan) => match Leaf::of(scan).map(|leaf| &leaf.relation) {
                 Some(Relation::Source { is_table: true, .. }) => Shape { ordered: true, ..Shape::default() },
-                Some(Relation::Source { source, layout, .. }) => Shape { ordered: !source.is_partitioned(), ..layout.shape() },
+                Some(Relation::Source { source, layout, .. }) => {
+                    Shape { ordered: !source.is_partitioned(), ..layout.shape() }
+                }
                 Some(Relation::Stored { kind: StoredKind::Stream, shape, .. }) => shape.clone(),
                 Some(Relation::Stored { shape, .. }) => Shape { key: shape.key.clone(), ..changing },
                 _ => changing,
@@ -132,13 +137,17 @@ impl Deriver {
             LogicalPlan::Projection(projection) => {
                 self.shape(&projection.input)?.projected(&projection.expr, projection.input.schema())
             }
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Subquery(_) | LogicalPlan::Sort(_) => self.shape(plan.inputs()[0])?,
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Subquery(_) | LogicalPlan::Sort(_) => {
+                self.shape(plan.inputs()[0])?
+            }
             LogicalPlan::Filter(filter) => match top_n(filter) {
                 Some(top) => {
                     let (input, keys) = (self.shape(top.input)?, &top.function.params.partition_by);
                     input.closed_by(input.closing_key(keys, top.input.schema()).map(|(_, clock)| clock).as_ref())
                 }
-                None if split_conjunction(&filter.predicate).iter().any(|c| age_limit(c, plan.schema()).is_some()) => changing,
+                None if split_conjunction(&filter.predicate).iter().any(|c| age_limit(c, plan.schema()).is_some()) => {
+                    changing
+                }
                 None => self.shape(&filter.input)?,
             },
             LogicalPlan::Aggregate(aggregate) => {
@@ -149,7 +158,8 @@ impl Deriver {
                 self.shape(&aggregate.input)?.grouped(&keys, aggregate.input.schema())
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
-                let all: Vec<_> = (0..input.schema().fields().len()).map(|index| column(input.schema(), index)).collect();
+                let all: Vec<_> =
+                    (0..input.schema().fields().len()).map(|index| column(input.schema(), index)).collect();
                 self.shape(input)?.grouped(&all, input.schema())
             }
             LogicalPlan::Unnest(unnest) => {
@@ -310,7 +320,11 @@ fn interval_join(
     let (mut derived, ticking) = (Derived::fresh(2), clocks.iter().all(|clock| clock.ticking));
     if !left_columns.is_empty() && !right_columns.is_empty() {
         // An unmatched row has only its own time.
-        let later = Bound::Least(if kind == JoinType::Inner { vec![left, right] } else { vec![of_left.clone(), of_right.clone()] });
+        let later = Bound::Least(if kind == JoinType::Inner {
+            vec![left, right]
+        } else {
+            vec![of_left.clone(), of_right.clone()]
+        });
         derived.add_clock([&left_columns[..], &right_columns].concat(), ticking, Role::Time, later);
     }
     derived.add_clock(left_columns, ticking, Role::Time, of_left);
@@ -325,10 +339,13 @@ fn union_of(inputs: &[Shape]) -> Derived {
         if derived.shape.clocks.iter().any(|known| known.columns == clock.columns) {
             continue;
         }
-        let each: Vec<_> = inputs.iter().map(|input| input.clocks.iter().find(|own| own.columns == clock.columns)).collect();
-        let bounds = each.iter().enumerate().map(|(input, own)| Bound::Input { input, index: own.map_or(0, |own| own.bound) });
+        let each: Vec<_> =
+            inputs.iter().map(|input| input.clocks.iter().find(|own| own.columns == clock.columns)).collect();
+        let bounds =
+            each.iter().enumerate().map(|(input, own)| Bound::Input { input, index: own.map_or(0, |own| own.bound) });
         let ticking = each.iter().all(|own| own.is_some_and(|own| own.ticking));
-        let role = if each.iter().all(|own| own.is_some_and(|own| own.role == clock.role)) { clock.role } else { Role::Time };
+        let role =
+            if each.iter().all(|own| own.is_some_and(|own| own.role == clock.role)) { clock.role } else { Role::Time };
         derived.add_clock(clock.columns.clone(), ticking, role, Bound::Least(bounds.collect()));
         if let Some(added) = derived.shape.clocks.last_mut() {
             added.may_be_late = each.iter().flatten().any(|own| own.may_be_late);

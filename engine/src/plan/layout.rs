@@ -56,7 +56,10 @@ pub fn substitute(
     replacement: impl Fn(&Column) -> Arc<dyn PhysicalExpr>,
 ) -> Result<Arc<dyn PhysicalExpr>> {
     let replaced = expr.clone().transform_up(|part| {
-        Ok(part.downcast_ref::<Column>().map(&replacement).map_or_else(|| Transformed::no(part.clone()), Transformed::yes))
+        Ok(part
+            .downcast_ref::<Column>()
+            .map(&replacement)
+            .map_or_else(|| Transformed::no(part.clone()), Transformed::yes))
     });
     Ok(replaced?.data)
 }
@@ -119,7 +122,8 @@ impl Planner<'_> {
 /// The position of the column that a `WATERMARK` is for.
 fn event_column(fields: &[Field], name: &ast::Ident, delay: Time) -> Result<usize> {
     let exact = fields.iter().position(|field| *field.name() == name.value);
-    let Some(index) = exact.or_else(|| fields.iter().position(|f| f.name().to_lowercase() == name.value.to_lowercase()))
+    let Some(index) =
+        exact.or_else(|| fields.iter().position(|f| f.name().to_lowercase() == name.value.to_lowercase()))
     else {
         let error = Error::sql(format!("there is no column named {}", name.value)).at(name.span);
         return Err(error.suggesting(&name.value, fields.iter().map(|field| field.name().as_str())));

@@ -27,12 +27,23 @@ pub type NamedField = (Option<TableReference>, FieldRef);
 #[derive(Debug)]
 pub enum Clause {
     /// `[time]`. It adds the two bounds, which hide any columns of those names.
-    Window { kind: WindowKind, grace: Time },
+    Window {
+        kind: WindowKind,
+        grace: Time,
+    },
     Call(Call),
     /// `[left time, right time, condition]`.
-    Within { kind: JoinType, before: Time, after: Time, grace: Time },
+    Within {
+        kind: JoinType,
+        before: Time,
+        after: Time,
+        grace: Time,
+    },
     /// `[left time, right time, condition]`; the condition is equalities alone.
-    Asof { kind: JoinType, strict: bool },
+    Asof {
+        kind: JoinType,
+        strict: bool,
+    },
     /// None. It adds each row's `_watermark` as a column.
     ShowWatermark,
 }
@@ -92,11 +103,12 @@ impl Streaming {
             Clause::Call(call) => !call.bound.replaces_row(),
             _ => true,
         };
-        let (passed, mut fields): (Vec<usize>, Vec<NamedField>) = (inputs.iter().flat_map(|input| input.schema().iter()))
-            .map(|(qualifier, field)| (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))))
-            .enumerate()
-            .filter(|(_, (_, field))| is_passed(field.name()))
-            .unzip();
+        let (passed, mut fields): (Vec<usize>, Vec<NamedField>) =
+            (inputs.iter().flat_map(|input| input.schema().iter()))
+                .map(|(qualifier, field)| (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))))
+                .enumerate()
+                .filter(|(_, (_, field))| is_passed(field.name()))
+                .unzip();
         fields.extend(added.iter().cloned());
         let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default())?);
         Ok(Self { clause, span, inputs, exprs, added, passed, schema })

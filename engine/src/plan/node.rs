@@ -93,7 +93,10 @@ pub struct Stateful {
 #[derive(Clone)]
 pub enum Bound {
     /// Bound number `index` of input number `input`.
-    Input { input: usize, index: usize },
+    Input {
+        input: usize,
+        index: usize,
+    },
     /// What the operator reports as held.
     Held,
     /// The wall clock, for rows that age out of a view. In a one-shot query it is never used.

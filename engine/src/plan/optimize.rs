@@ -19,8 +19,10 @@ use crate::error::{Error, Result};
 pub const MAX_PLAN_NODES: usize = 20_000;
 
 pub fn too_large() -> Error {
-    Error::limit(format!("the query has more than {MAX_PLAN_NODES} parts once its views and WITH queries are written out"))
-        .with_hint("keep a part that is used many times as a materialized view")
+    Error::limit(format!(
+        "the query has more than {MAX_PLAN_NODES} parts once its views and WITH queries are written out"
+    ))
+    .with_hint("keep a part that is used many times as a materialized view")
 }
 
 pub fn optimize(plan: LogicalPlan, session: &SessionState, compiler: &Compiler, goal: Goal) -> Result<LogicalPlan> {
@@ -66,7 +68,11 @@ impl OptimizerRule for FilterIntoTimeJoin {
         Some(ApplyOrder::TopDown)
     }
 
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
         let Some(join) = Streaming::of(&filter.input) else { return Ok(Transformed::no(plan)) };
         let allowed = match *join.clause {

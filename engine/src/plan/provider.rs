@@ -48,7 +48,7 @@ impl Source for Provided {
             let plan = table.scan(&*session, Some(&columns), &[], None).await?;
             let count = plan.properties().output_partitioning().partition_count();
             (0..count).rev().map(|partition| plan.execute(partition, session.task_ctx())).collect::<Result<Vec<_>, _>>()
-        })?;
+        })??;
         let resume_at = request.position.and_then(|position| position.as_u64()).unwrap_or(0);
         let schema = Arc::new(self.schema.project(&request.columns)?);
         let rest = RecordBatch::new_empty(schema.clone());
@@ -75,7 +75,7 @@ impl Reader for ProvidedRows {
         loop {
             while self.rest.num_rows() == 0 {
                 let Some(stream) = self.partitions.pop() else { return Ok(Read::End) };
-                if let (Some(batch), stream) = block_on(stream.into_future()) {
+                if let (Some(batch), stream) = block_on(stream.into_future())? {
                     let batch = batch?;
                     self.rest = batch_of(&self.schema, batch.columns().to_vec(), batch.num_rows())?;
                     self.partitions.push(stream);

@@ -57,7 +57,9 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
 
 /// DataFusion's `now()` stands still for a whole query. This one does not.
 static NOW: LazyLock<ScalarUDF> = LazyLock::new(|| {
-    let read = |_: &[ColumnarValue]| Ok(ScalarValue::TimestampNanosecond(chrono::Utc::now().timestamp_nanos_opt(), None).into());
+    let read = |_: &[ColumnarValue]| {
+        Ok(ScalarValue::TimestampNanosecond(chrono::Utc::now().timestamp_nanos_opt(), None).into())
+    };
     create_udf("now", Vec::new(), DataType::Timestamp(TimeUnit::Nanosecond, None), Volatility::Volatile, Arc::new(read))
 });
 
@@ -78,7 +80,11 @@ pub fn moving_clock(expr: Expr) -> Result<Transformed<Expr>> {
 
 /// Constant folding would let it wrap around.
 fn check_constant_arithmetic(expr: &Expr, compiler: &Compiler) -> Result<TreeNodeRecursion> {
-    let is_constant = |expr: &Expr| expr.exists(|part| Ok(!matches!(part, Expr::Literal(..) | Expr::Cast(_) | Expr::Negative(_) | Expr::BinaryExpr(_))));
+    let is_constant = |expr: &Expr| {
+        expr.exists(|part| {
+            Ok(!matches!(part, Expr::Literal(..) | Expr::Cast(_) | Expr::Negative(_) | Expr::BinaryExpr(_)))
+        })
+    };
     if let Expr::BinaryExpr(BinaryExpr { op: Operator::Plus | Operator::Minus | Operator::Multiply, .. }) = expr
         && !is_constant(expr)?
     {
@@ -106,7 +112,13 @@ fn single_row(expr: Expr) -> Result<Transformed<Expr>> {
         Ok(arguments[1].clone())
     };
     let data_type = plan.schema().field(0).data_type().clone();
-    let only = create_udf("only_row", vec![DataType::Int64, data_type.clone()], data_type, Volatility::Immutable, Arc::new(only));
+    let only = create_udf(
+        "only_row",
+        vec![DataType::Int64, data_type.clone()],
+        data_type,
+        Volatility::Immutable,
+        Arc::new(only),
+    );
     let aggregates = [count(lit(1)).alias("#rows"), first_value(column(plan.schema(), 0), Vec::new()).alias("#value")];
     let checked = LogicalPlanBuilder::from(plan.clone())
         .aggregate(Vec::<Expr>::new(), aggregates)?
@@ -143,7 +155,9 @@ fn pair_duplicates(join: Join) -> Result<LogicalPlan> {
     let (left, right) = (numbered(&join.left, "#left")?, numbered(&join.right, "#right")?);
     let on = join.on.into_iter().chain([(ident("#left"), ident("#right"))]).collect();
     let paired = Join::try_new(left, right, on, None, join.join_type, JoinConstraint::On, join.null_equality, false)?;
-    LogicalPlanBuilder::from(LogicalPlan::Join(paired)).project(join.schema.columns().into_iter().map(Expr::Column))?.build()
+    LogicalPlanBuilder::from(LogicalPlan::Join(paired))
+        .project(join.schema.columns().into_iter().map(Expr::Column))?
+        .build()
 }
 
 /// Puts a `LIMIT` right on its `ORDER BY`.
@@ -172,7 +186,8 @@ fn sets_of(sets: &GroupingSet) -> Option<Vec<Vec<Expr>>> {
 
 /// Grouping sets as a union of plain aggregates, each of which then closes and is kept as any other.
 fn union_of_sets(aggregate: &Aggregate, sets: &GroupingSet) -> Result<LogicalPlan> {
-    let sets = sets_of(sets).ok_or_else(|| Error::limit(format!("there are more than {MAX_GROUPING_SETS} grouping sets")))?;
+    let sets =
+        sets_of(sets).ok_or_else(|| Error::limit(format!("there are more than {MAX_GROUPING_SETS} grouping sets")))?;
     let (keys, schema) = (grouping_set_to_exprlist(&aggregate.group_expr)?, &aggregate.schema);
     let mut branches = Vec::new();
     for set in sets {

@@ -24,7 +24,7 @@ pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState>
         .with_higher_order_functions(Defaults::default_higher_order_functions())
         .with_aggregate_functions(Defaults::default_aggregate_functions())
         .with_window_functions(Defaults::default_window_functions())
-        .with_table_functions(Defaults::default_table_functions())
+        .with_table_function_list(Defaults::default_table_functions())
         .build();
     tailrace_udfs::register(&mut state)?;
     Ok(state)

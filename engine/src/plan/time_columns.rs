@@ -23,7 +23,8 @@ pub fn working_type(data_type: &DataType) -> Option<DataType> {
 pub fn checked_time(time: Expr, schema: &DFSchema) -> Result<Expr> {
     let data_type = time.get_type(schema)?;
     let Some(working) = working_type(&data_type) else {
-        let error = Error::sql(format!("the event time must be a timestamp, but {} is {data_type}", time.human_display()));
+        let error =
+            Error::sql(format!("the event time must be a timestamp, but {} is {data_type}", time.human_display()));
         return Err(error.with_hint("convert it, with to_timestamp or to_timestamp_millis for example"));
     };
     Ok(time.cast_to(&working, schema)?)
@@ -73,9 +74,12 @@ pub fn plain_column(expr: &Expr, schema: &DFSchema) -> Option<usize> {
         Expr::Alias(alias) => plain_column(&alias.expr, schema),
         Expr::Cast(cast) => {
             let (from, to) = (cast.expr.get_type(schema).ok()?, expr.get_type(schema).ok()?);
-            let (DataType::Timestamp(_, from_zone), DataType::Timestamp(_, to_zone)) = (&from, &to) else { return None };
+            let (DataType::Timestamp(_, from_zone), DataType::Timestamp(_, to_zone)) = (&from, &to) else {
+                return None;
+            };
             let same_instant = from_zone.is_some() || to_zone.as_deref().is_none_or(is_utc);
-            (same_instant && Unit::of(&to).nanos() <= Unit::of(&from).nanos()).then(|| plain_column(&cast.expr, schema))?
+            (same_instant && Unit::of(&to).nanos() <= Unit::of(&from).nanos())
+                .then(|| plain_column(&cast.expr, schema))?
         }
         _ => None,
     }
@@ -114,7 +118,9 @@ impl Shape {
         let follow = |clock: &Clock| match (closing.role, clock.role) {
             _ if clock == closing => Some(clock.clone()),
             (Role::WindowEnd, Role::WindowStart | Role::InWindow) => Some(clock.clone()),
-            (Role::WindowStart, Role::WindowEnd | Role::InWindow) => Some(Clock { bound: closing.bound, ..clock.clone() }),
+            (Role::WindowStart, Role::WindowEnd | Role::InWindow) => {
+                Some(Clock { bound: closing.bound, ..clock.clone() })
+            }
             _ => None,
         };
         self.clocks.iter().filter_map(follow).collect()

@@ -189,9 +189,11 @@ impl Codec {
 
     fn decode_bytes(&self, bytes: BinaryViewArray, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let plain: ArrayRef = if let Some(converter) = &self.converter {
-            let (null, parser) = (converter.convert_columns(&[new_null_array(&self.data_type, 1)])?, converter.parser());
+            let (null, parser) =
+                (converter.convert_columns(&[new_null_array(&self.data_type, 1)])?, converter.parser());
             let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            let rows = (0..bytes.len()).map(|row| if is_null(row) { null.row(0) } else { parser.parse(bytes.value(row)) });
+            let rows =
+                (0..bytes.len()).map(|row| if is_null(row) { null.row(0) } else { parser.parse(bytes.value(row)) });
             converter.convert_rows(rows)?.remove(0)
         } else {
             let (views, buffers, _) = bytes.into_parts();

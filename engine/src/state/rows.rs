@@ -110,7 +110,12 @@ pub struct RowSet {
 
 impl RowSet {
     pub fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
-        Ok(Self { rows: RowStore::new(types)?, index: HashTable::new(), hashes: Vec::new(), hasher: Default::default() })
+        Ok(Self {
+            rows: RowStore::new(types)?,
+            index: HashTable::new(),
+            hashes: Vec::new(),
+            hasher: Default::default(),
+        })
     }
 
     #[inline]

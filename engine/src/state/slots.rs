@@ -23,7 +23,8 @@ fn bit(slot: u32) -> (usize, u64) {
 
 fn ones(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
     words.enumerate().flat_map(|(index, word)| {
-        let rests = std::iter::successors((word != 0).then_some(word), |rest| Some(rest & (rest - 1)).filter(|&r| r != 0));
+        let rests =
+            std::iter::successors((word != 0).then_some(word), |rest| Some(rest & (rest - 1)).filter(|&r| r != 0));
         rests.map(move |rest| index as u32 * 64 + rest.trailing_zeros())
     })
 }

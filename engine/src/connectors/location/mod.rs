@@ -5,6 +5,8 @@ pub mod faulty;
 mod local;
 mod reading;
 mod remote;
+
+pub use self::remote::block_on;
 #[cfg(test)]
 mod tests;
 mod writing;

@@ -64,7 +64,7 @@ impl Wake for Unpark {
 
 /// Polls `future` on this thread, while a runtime of our own drives its sockets and timers. Unlike the executors of
 /// tokio and futures, this may be called from within another executor.
-fn block_on<F: Future>(future: F) -> Result<F::Output> {
+pub fn block_on<F: Future>(future: F) -> Result<F::Output> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let start = || Builder::new_multi_thread().worker_threads(1).thread_name("tailrace-io").enable_all().build();
     let _inside = RUNTIME.get_or_init(start).as_ref().map_err(Error::io)?.enter();

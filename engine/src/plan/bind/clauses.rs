@@ -7,7 +7,9 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit,
+};
 use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 use tailrace_sql::{JoinKind, JoinOn, Span, marker};
 
@@ -95,7 +97,8 @@ impl ClausePlanner {
                 };
                 let mut exprs = event_times(&inputs)?;
                 exprs.push(condition(constraint, &inputs, sql)?);
-                let within = Clause::Within { kind, before: (*before).into(), after: (*after).into(), grace: (*grace).into() };
+                let within =
+                    Clause::Within { kind, before: (*before).into(), after: (*after).into(), grace: (*grace).into() };
                 merge_using(Streaming::new(Arc::new(within), *span, inputs, exprs, Vec::new())?, constraint, kind)
             }
             Written::Asof { left_outer, constraint, span } => {
@@ -118,7 +121,8 @@ fn event_times(inputs: &[LogicalPlan]) -> Result<Vec<Expr>> {
 }
 
 fn using_pair(name: &ast::Ident, inputs: &[LogicalPlan]) -> Result<(Column, Column)> {
-    let find = |input: &LogicalPlan| input.schema().qualified_field_with_unqualified_name(&normalized(name)).map(Column::from);
+    let find =
+        |input: &LogicalPlan| input.schema().qualified_field_with_unqualified_name(&normalized(name)).map(Column::from);
     Ok((find(&inputs[0])?, find(&inputs[1])?))
 }
 

@@ -64,7 +64,8 @@ impl Grouper<'_> {
     /// ksqlDB's spellings, unless a column has that name.
     fn bound_meant(&self, ident: &Ident) -> Option<&'static str> {
         let name = normalized(ident);
-        let bound = [("windowstart", WINDOW_START), ("windowend", WINDOW_END)].into_iter().find(|(other, _)| *other == name);
+        let bound =
+            [("windowstart", WINDOW_START), ("windowend", WINDOW_END)].into_iter().find(|(other, _)| *other == name);
         bound.filter(|_| !self.names.is_known(&name)).map(|(_, bound)| bound)
     }
 

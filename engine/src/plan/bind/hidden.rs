@@ -72,10 +72,12 @@ impl Shower<'_> {
     fn rename(&mut self, part: &mut impl VisitMut, qualifiers: &[Option<String>], first: usize) {
         let _ = ast::visit_expressions_mut(part, |expr| {
             if let Some((relation, column)) = self.hidden_name(expr)
-                && let Some(relation) = qualifiers.iter().position(|q| relation.is_none_or(|r| *q == Some(normalized(r))))
+                && let Some(relation) =
+                    qualifiers.iter().position(|q| relation.is_none_or(|r| *q == Some(normalized(r))))
             {
                 let (span, column) = (column.span, normalized(column));
-                let known = self.shown[first..].iter().find(|shown| shown.column == column && shown.relation == relation);
+                let known =
+                    self.shown[first..].iter().find(|shown| shown.column == column && shown.relation == relation);
                 let name = known.map(|shown| shown.name.clone()).unwrap_or_else(|| {
                     let name = format!("{column}#{}", self.shown.len());
                     self.shown.push(Shown { column, relation, name: name.clone(), span });
@@ -96,7 +98,8 @@ impl Shower<'_> {
             }
         }
         let (plain, markers) = relations(select);
-        let (qualifiers, first): (Vec<_>, _) = (plain.iter().map(|factor| qualifier(factor)).collect(), self.shown.len());
+        let (qualifiers, first): (Vec<_>, _) =
+            (plain.iter().map(|factor| qualifier(factor)).collect(), self.shown.len());
         self.rename(select, &qualifiers, first);
         if let Some(order_by) = order_by {
             self.rename(order_by, &qualifiers, first);
@@ -162,7 +165,8 @@ impl Shown {
         let data_type = time.map(|time| time.get_type(relation.schema())).transpose()?;
         let data_type = data_type.unwrap_or(DataType::Timestamp(TimeUnit::Microsecond, None));
         let added = vec![(None, Arc::new(Field::new(&self.name, data_type, true)))];
-        Ok(Streaming::new(Arc::new(logical::Clause::ShowWatermark), self.span, vec![relation], Vec::new(), added)?.into())
+        Ok(Streaming::new(Arc::new(logical::Clause::ShowWatermark), self.span, vec![relation], Vec::new(), added)?
+            .into())
     }
 }
 

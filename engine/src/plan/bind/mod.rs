@@ -20,8 +20,8 @@ use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor, VisitMut, Visi
 use tailrace_sql::{Query, Span};
 
 use self::context::{Context, located};
-pub use self::names::normalized;
 use self::names::Names;
+pub use self::names::normalized;
 use super::compile::Compiler;
 use super::logical::Leaf;
 use super::{Planner, Relation, provider};
@@ -201,7 +201,8 @@ impl<'a> Binder<'a> {
         spelled[..columns.len()].clone_from_slice(columns);
         let spelled = names::distinct(spelled);
         let renamed = plan.schema().columns().into_iter().zip(names::folded(&spelled));
-        let plan = LogicalPlanBuilder::from(plan).project(renamed.map(|(column, name)| Expr::Column(column).alias(name)));
+        let plan =
+            LogicalPlanBuilder::from(plan).project(renamed.map(|(column, name)| Expr::Column(column).alias(name)));
         Ok(Resolved { plan: plan?.build()?, spelled, hidden: Vec::new() })
     }
 
@@ -242,7 +243,9 @@ impl<'a> Binder<'a> {
 fn folded_schema(schema: &Schema) -> SchemaRef {
     let spelled: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
     let fields = names::folded(&spelled).into_iter().zip(schema.fields());
-    Arc::new(Schema::new(fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect::<Vec<_>>(),
+    ))
 }
 
 fn leaf(name: &str, relation: Relation) -> Result<Resolved> {

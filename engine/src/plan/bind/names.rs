@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use arrow::datatypes::{DataType, Fields};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    self, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, SelectItem, Spanned,
-    TableFactor, VisitMut, VisitorMut,
+    self, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, SelectItem,
+    Spanned, TableFactor, VisitMut, VisitorMut,
 };
 use tailrace_sql::{Clause, JoinOn, Query, Span};
 
@@ -141,7 +141,8 @@ impl Names {
         use JoinOperator::*;
         for join in &mut item.joins {
             if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
-            | Semi(on) | LeftSemi(on) | RightSemi(on) | Anti(on) | LeftAnti(on) | RightAnti(on) = &mut join.join_operator
+            | Semi(on) | LeftSemi(on) | RightSemi(on) | Anti(on) | LeftAnti(on) | RightAnti(on) =
+                &mut join.join_operator
                 && let JoinConstraint::Using(columns) = on
             {
                 self.columns(columns);

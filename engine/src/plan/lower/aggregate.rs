@@ -32,7 +32,9 @@ pub fn describe(kind: &WindowKind) -> String {
         offset.unwrap_or_default() + &zone.as_ref().map(|zone| format!(", in {}", zone.name)).unwrap_or_default()
     };
     match kind {
-        WindowKind::Tumbling { size, offset, time_zone } => format!("tumbling ({}{})", length(size), placed(*offset, time_zone)),
+        WindowKind::Tumbling { size, offset, time_zone } => {
+            format!("tumbling ({}{})", length(size), placed(*offset, time_zone))
+        }
         WindowKind::Hopping { size, advance, offset, time_zone } => {
             format!("hopping ({} every {}{})", length(size), length(advance), placed(*offset, time_zone))
         }
@@ -45,7 +47,8 @@ pub fn describe(kind: &WindowKind) -> String {
         }
         WindowKind::Rows { size, advance } => format!("{size} rows every {advance}"),
         WindowKind::Boundaries { times, time_zone } => {
-            let times: Vec<_> = times.iter().map(|&time| crate::time::instant(time.into())[11..].replace('Z', "")).collect();
+            let times: Vec<_> =
+                times.iter().map(|&time| crate::time::instant(time.into())[11..].replace('Z', "")).collect();
             format!("boundaries ({}{})", times.join(", "), placed(0, time_zone))
         }
     }
@@ -95,7 +98,8 @@ impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate, need: &Need) -> Result<Rel> {
         let calls = self.calls(aggregate, need)?;
         if let Some(windowed) = windowed(aggregate)
-            && let Some(lowered) = self.windowed(aggregate, &windowed, &calls, need).map_err(|e| e.at(windowed.node.span))?
+            && let Some(lowered) =
+                self.windowed(aggregate, &windowed, &calls, need).map_err(|e| e.at(windowed.node.span))?
         {
             return Ok(lowered);
         }
@@ -103,7 +107,8 @@ impl Lowering<'_> {
         let closing = shape(below)?.closing_key(keys, below.schema());
         let (emit, changes) = self.emit(need, closing.as_ref().map(|(_, clock)| clock), "a GROUP BY without a window");
         let (input, arrival) = self.aggregate_input(below, keys, &calls, need.emit)?;
-        let (input, aggregation, meaning) = self.aggregation(input, Selection::default(), keys, &calls, &arrival, emit)?;
+        let (input, aggregation, meaning) =
+            self.aggregation(input, Selection::default(), keys, &calls, &arrival, emit)?;
         let clock = closing.as_ref().filter(|(_, clock)| clock.ticking).map(|(position, _)| *position);
         let closing = closing.map(|(_, clock)| clock).filter(|clock| clock.ticking);
         let detail = format!("{}{}", listed(calls.iter().map(|call| call.expr)), keyed_by(keys));
@@ -125,8 +130,11 @@ impl Lowering<'_> {
             while let Expr::Alias(alias) = expr {
                 expr = &alias.expr;
             }
-            let Expr::AggregateFunction(written) = expr else { return Err(Error::sql(format!("{expr} is no aggregate"))) };
-            let (arguments, filter, order) = (&written.params.args[..], written.params.filter.as_deref(), &written.params.order_by[..]);
+            let Expr::AggregateFunction(written) = expr else {
+                return Err(Error::sql(format!("{expr} is no aggregate")));
+            };
+            let (arguments, filter, order) =
+                (&written.params.args[..], written.params.filter.as_deref(), &written.params.order_by[..]);
             let counts_rows = written.func.name() == "count"
                 && !written.params.distinct
                 && matches!(arguments, [Expr::Literal(value, _)] if !value.is_null());
@@ -137,7 +145,13 @@ impl Lowering<'_> {
     }
 
     /// The input, and what orders its rows if any call depends on that.
-    fn aggregate_input(&mut self, plan: &LogicalPlan, keys: &[Expr], calls: &[Call<'_>], emit: Emit) -> Result<(Rel, Vec<Expr>)> {
+    fn aggregate_input(
+        &mut self,
+        plan: &LogicalPlan,
+        keys: &[Expr],
+        calls: &[Call<'_>],
+        emit: Emit,
+    ) -> Result<(Rel, Vec<Expr>)> {
         let need = Need::new(emit).using(keys.iter().chain(calls.iter().map(|call| call.expr)), plan.schema());
         if calls.iter().any(|call| AggregateCall::wants_arrival_order(&call.function)) {
             return self.with_arrival(plan, need, true);
@@ -162,7 +176,8 @@ impl Lowering<'_> {
             if AggregateCall::wants_arrival_order(&call.function) {
                 order.extend(selection.add_ascending(arrival));
             }
-            let (arguments, filter) = (selection.add_all(call.arguments), call.filter.map(|filter| selection.add(filter)));
+            let (arguments, filter) =
+                (selection.add_all(call.arguments), call.filter.map(|filter| selection.add(filter)));
             AggregateCall { function: call.function.clone(), arguments, filter, order }
         };
         let calls = calls.iter().map(planned).collect();
@@ -172,7 +187,13 @@ impl Lowering<'_> {
     }
 
     /// `None` for a time window over rows that change, which are labelled and then grouped.
-    fn windowed(&mut self, aggregate: &Aggregate, windowed: &Windowed<'_>, calls: &[Call<'_>], need: &Need) -> Result<Option<Rel>> {
+    fn windowed(
+        &mut self,
+        aggregate: &Aggregate,
+        windowed: &Windowed<'_>,
+        calls: &[Call<'_>],
+        need: &Need,
+    ) -> Result<Option<Rel>> {
         let &Windowed { plan, node, kind, grace, .. } = windowed;
         let (below, time, described) = (&node.inputs[0], &node.exprs[0], describe(kind));
         let clock = shape(below)?.clock_or_end(time, below.schema());
@@ -204,10 +225,21 @@ impl Lowering<'_> {
         let input = input.must_grow("a session window")?;
         let (input, aggregation, meaning) = self.aggregation(input, first, &keys, calls, &arrival, emit)?;
         let meaning = format!("{described} {grace} {meaning}");
-        let detail = format!("{} in {described} on {}{}", listed(calls.iter().map(|call| call.expr)), listed([time]), keyed_by(&keys));
+        let detail = format!(
+            "{} in {described} on {}{}",
+            listed(calls.iter().map(|call| call.expr)),
+            listed([time]),
+            keyed_by(&keys)
+        );
         let planning = match *kind {
             WindowKind::Session { gap, max_duration } => {
-                let spec = Sessions { aggregation, time: 0, gap: gap.into(), max_duration: max_duration.map(Into::into), grace };
+                let spec = Sessions {
+                    aggregation,
+                    time: 0,
+                    gap: gap.into(),
+                    max_duration: max_duration.map(Into::into),
+                    grace,
+                };
                 Planning::new(spec, vec![input], meaning, detail)
             }
             WindowKind::Rows { size, advance } => {
@@ -226,7 +258,8 @@ impl Lowering<'_> {
             ..planning
         };
         let bounds = [WINDOW_START, WINDOW_END].map(|bound| Some(Column::new_unqualified(bound)));
-        let grouped = self.add(planning, key_names.into_iter().chain(bounds).chain(calls.iter().map(|call| call.name.clone())))?;
+        let grouped =
+            self.add(planning, key_names.into_iter().chain(bounds).chain(calls.iter().map(|call| call.name.clone())))?;
         self.finish_groups(grouped, aggregate, &windowed.conditions, need).map(Some)
     }
 
@@ -238,6 +271,7 @@ impl Lowering<'_> {
             Some(key) if uses_bounds(key) => key.clone(),
             _ => column(&aggregate.schema, index),
         };
-        self.select(groups, &need.columns.iter().map(output).collect::<Vec<_>>())?.renamed(need.names(&aggregate.schema))
+        self.select(groups, &need.columns.iter().map(output).collect::<Vec<_>>())?
+            .renamed(need.names(&aggregate.schema))
     }
 }

@@ -32,7 +32,8 @@ impl Lowering<'_> {
         let (keys, arguments) = (selection.add_all(exprs.keys), selection.add_all(exprs.arguments));
         let time = exprs.time.map(|time| selection.add(time));
         let written = exprs.then_by.iter().zip(call.order.iter().flatten());
-        let mut then_by: Vec<_> = written.map(|(key, &options)| SortKey { column: selection.add(key), options }).collect();
+        let mut then_by: Vec<_> =
+            written.map(|(key, &options)| SortKey { column: selection.add(key), options }).collect();
         then_by.extend(selection.add_ascending(&arrival));
         if input.changing() {
             // A withdrawn row is told from the others by all its columns.
@@ -48,7 +49,8 @@ impl Lowering<'_> {
 
         let lineage = |columns: &[usize]| columns.iter().map(|&column| input.lineage[column]).collect::<Vec<_>>();
         let stores_rows = bound.holds_rows() || input.changing();
-        let needed: Vec<usize> = need.columns.range(node.passed.len()..).map(|index| index - node.passed.len()).collect();
+        let needed: Vec<usize> =
+            need.columns.range(node.passed.len()..).map(|index| index - node.passed.len()).collect();
         let stored = stores_rows.then_some((&input.lineage, &needed));
         let reads = (lineage(&keys), lineage(&arguments), lineage(time.as_slice()));
         let meaning = format!("{bound:?} {} {:?} {reads:?}", call.lambda, call.ttl);
@@ -77,7 +79,9 @@ impl Lowering<'_> {
             bounds: derive(plan)?.bounds.unwrap_or(planning.bounds),
             meaning,
             alias: call.alias.clone(),
-            bounded_by: ttl.map(|ttl| format!("a TTL of {}", describe(ttl))).or(one_key.then(|| "having one key".into())),
+            bounded_by: ttl
+                .map(|ttl| format!("a TTL of {}", describe(ttl)))
+                .or(one_key.then(|| "having one key".into())),
             changes,
             ..planning
         };

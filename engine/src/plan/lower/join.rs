@@ -12,7 +12,9 @@ use super::relation::{Planning, Rel, Selection, keyed_by, listed};
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::Emit;
-use crate::operators::join::{AsofJoinSpec, Condition, IntervalJoinSpec, JoinColumn, JoinSpec, LookupJoinSpec, Pairing};
+use crate::operators::join::{
+    AsofJoinSpec, Condition, IntervalJoinSpec, JoinColumn, JoinSpec, LookupJoinSpec, Pairing,
+};
 use crate::plan::conditions::{Interval, Strategy, split_keys, strategy};
 use crate::plan::derive::{derive, place_in_join, shape, watermark};
 use crate::plan::logical::{Clause, Streaming};
@@ -50,7 +52,8 @@ impl Written<'_> {
     /// The input and the column in it that an output column is; `None` for a mark.
     fn source(&self, index: usize) -> Option<(usize, usize)> {
         let left = self.inputs[0].schema();
-        let mut columns = (0..2).flat_map(|side| (0..self.inputs[side].schema().fields().len()).map(move |i| (side, i)));
+        let mut columns =
+            (0..2).flat_map(|side| (0..self.inputs[side].schema().fields().len()).map(move |i| (side, i)));
         columns.find(|&(side, column)| place_in_join(self.kind, left, side, column) == Some(index))
     }
 
@@ -63,7 +66,9 @@ impl Written<'_> {
     }
 
     fn clocks(&self, times: &[Expr]) -> Result<[Clock; 2]> {
-        let clock = |side: usize| Ok::<_, Error>(shape(self.inputs[side])?.clock_or_end(&times[side], self.inputs[side].schema()));
+        let clock = |side: usize| {
+            Ok::<_, Error>(shape(self.inputs[side])?.clock_or_end(&times[side], self.inputs[side].schema()))
+        };
         Ok([clock(0)?, clock(1)?])
     }
 
@@ -71,10 +76,13 @@ impl Written<'_> {
     fn read_times(&mut self, times: &[Expr]) -> Result<()> {
         let types = [times[0].get_type(self.inputs[0].schema())?, times[1].get_type(self.inputs[1].schema())?];
         let finer = types.iter().min_by_key(|data_type| Unit::of(data_type).nanos());
-        let Some(&DataType::Timestamp(unit, _)) = finer else { return Err(Error::internal("a join's time is no timestamp")) };
+        let Some(&DataType::Timestamp(unit, _)) = finer else {
+            return Err(Error::internal("a join's time is no timestamp"));
+        };
         for (side, data_type) in types.into_iter().enumerate() {
             let zone = if let DataType::Timestamp(_, zone) = data_type { zone } else { None };
-            self.extra[side].insert(0, times[side].clone().cast_to(&DataType::Timestamp(unit, zone), self.inputs[side].schema())?);
+            self.extra[side]
+                .insert(0, times[side].clone().cast_to(&DataType::Timestamp(unit, zone), self.inputs[side].schema())?);
         }
         Ok(())
     }
@@ -106,7 +114,8 @@ impl Lowering<'_> {
         let (mut output, mut fields) = (Vec::new(), Vec::new());
         for &index in &need.columns {
             let source = join.source(index).map(|(side, index)| (side, column(join.inputs[side].schema(), index)));
-            let data_type = source.as_ref().map_or(Ok(DataType::Boolean), |(side, expr)| expr.get_type(&inputs[*side].schema))?;
+            let data_type =
+                source.as_ref().map_or(Ok(DataType::Boolean), |(side, expr)| expr.get_type(&inputs[*side].schema))?;
             output.push(source.map_or(JoinColumn::Mark, |(side, expr)| take(side, &expr)));
             fields.push(Field::new(join.plan.schema().field(index).name(), data_type, true));
         }
@@ -122,7 +131,8 @@ impl Lowering<'_> {
                 named.push((used.relation.clone(), inputs[side].schema.field(position).clone()));
                 lineage.push(inputs[side].lineage[position]);
             }
-            let tested = Rel { schema: DFSchema::new_with_metadata(named, Default::default())?, lineage, ..inputs[0].clone() };
+            let tested =
+                Rel { schema: DFSchema::new_with_metadata(named, Default::default())?, lineage, ..inputs[0].clone() };
             let changing = inputs.iter().any(Rel::changing) || !only_adds(join.kind);
             meaning = tested.lineage_of(&predicate)?.to_string();
             condition = Some(Condition { expression: self.compile(&predicate, &tested.schema, changing)?, columns });
@@ -132,7 +142,8 @@ impl Lowering<'_> {
         let (inputs, keys) = (order.map(|side| selected[side].clone()), order.map(|side| keys[side].clone()));
         let kind = if order == [0, 1] { join.kind } else { join.kind.swap() };
         let meaning = format!("{kind} {keys:?} {extra:?} {output:?} {} {meaning}", join.nulls_equal);
-        let further = if join.condition.is_empty() { String::new() } else { format!(" where {}", listed(&join.condition)) };
+        let further =
+            if join.condition.is_empty() { String::new() } else { format!(" where {}", listed(&join.condition)) };
         let pairing = Pairing {
             kind,
             inputs: [inputs[0].node.schema.clone(), inputs[1].node.schema.clone()],
@@ -154,7 +165,9 @@ impl Lowering<'_> {
         };
         let mut join = Written { plan, inputs, kind, keys, nulls_equal: false, condition, extra: Default::default() };
         let strict = match *node.clause {
-            Clause::Within { before, after, grace, .. } => return self.interval_join(join, times, [-before, after], grace, need),
+            Clause::Within { before, after, grace, .. } => {
+                return self.interval_join(join, times, [-before, after], grace, need);
+            }
             Clause::Asof { strict, .. } => strict,
             _ => false,
         };
@@ -164,18 +177,28 @@ impl Lowering<'_> {
         let left = self.growing(inputs[0], join.need(0, need, Emit::Final), "ASOF JOIN")?;
         let (right, arrival) = self.with_arrival(inputs[1], join.need(1, need, Emit::Final), true)?;
         join.extra[1].extend(arrival);
-        let Paired { inputs, pairing, extra, meaning, detail } = self.pair(&join, [left, right.must_grow("ASOF JOIN")?], [0, 1], need)?;
-        let spec = AsofJoinSpec { pairing, times: [extra[0][0], extra[1][0]], strict, ties: extra[1][1..].to_vec(), grace: 0 };
+        let Paired { inputs, pairing, extra, meaning, detail } =
+            self.pair(&join, [left, right.must_grow("ASOF JOIN")?], [0, 1], need)?;
+        let spec =
+            AsofJoinSpec { pairing, times: [extra[0][0], extra[1][0]], strict, ties: extra[1][1..].to_vec(), grace: 0 };
         let planning = Planning {
             watermarks: vec![watermark(&clocks[0], 0, 0), watermark(&clocks[1], 1, 0)],
             bounds: derive(plan)?.bounds.unwrap_or_default(),
-            bounded_by: by_watermarks(&clocks).map(|watermarks| format!("{watermarks}, but for the last row of each key")),
+            bounded_by: by_watermarks(&clocks)
+                .map(|watermarks| format!("{watermarks}, but for the last row of each key")),
             ..Planning::new(spec, inputs.into(), format!("{meaning} {strict}"), detail)
         };
         self.add(planning, need.names(plan.schema()))
     }
 
-    fn interval_join(&mut self, mut join: Written<'_>, times: &[Expr], [lower, upper]: [Time; 2], grace: Time, need: &Need) -> Result<Rel> {
+    fn interval_join(
+        &mut self,
+        mut join: Written<'_>,
+        times: &[Expr],
+        [lower, upper]: [Time; 2],
+        grace: Time,
+        need: &Need,
+    ) -> Result<Rel> {
         let clocks = join.clocks(times)?;
         if !only_adds(join.kind) {
             clocks.iter().try_for_each(|clock| self.wait_for(clock))?;
@@ -224,7 +247,8 @@ impl Lowering<'_> {
                 }
                 mark_looked_up(&mut rows.node);
                 let inputs = if table == 1 { [stream, rows] } else { [rows, stream] };
-                let Paired { inputs, pairing, meaning, detail, .. } = self.pair(&join, inputs, [1 - table, table], need)?;
+                let Paired { inputs, pairing, meaning, detail, .. } =
+                    self.pair(&join, inputs, [1 - table, table], need)?;
                 let spec = LookupJoinSpec { pairing, null_aware: written.null_aware };
                 let planning = Planning::new(spec, inputs.into(), meaning, detail);
                 self.add(Planning { bounded_by: Some("the table".into()), ..planning }, need.names(plan.schema()))
@@ -254,8 +278,10 @@ impl Lowering<'_> {
             None => self.emit(need, slower, "an outer or anti join without a limit in time"),
         };
         let Paired { inputs, pairing, meaning, detail, .. } = self.pair(join, inputs, [0, 1], need)?;
-        let (clock, changing) = (closing.as_ref().map(|(position, _)| *position), [inputs[0].changing(), inputs[1].changing()]);
-        let watermarks = (0..2).map(|input| Bound::Input { input, index: closing.as_ref().map_or(0, |(_, c)| c[input].bound) });
+        let (clock, changing) =
+            (closing.as_ref().map(|(position, _)| *position), [inputs[0].changing(), inputs[1].changing()]);
+        let watermarks =
+            (0..2).map(|input| Bound::Input { input, index: closing.as_ref().map_or(0, |(_, c)| c[input].bound) });
         let spec = JoinSpec { pairing, changing, null_aware, clock, emit };
         let planning = Planning {
             watermarks: watermarks.collect(),

@@ -39,7 +39,8 @@ impl Lowering<'_> {
                 let time = layout.event_time.or(named_time).filter(|_| !is_table);
                 let used = wanted.iter().chain(time.iter().map(|(index, _)| index));
                 let used = used.flat_map(|&index| collect_columns(&layout.columns[index]));
-                let read: Vec<usize> = std::collections::BTreeSet::from_iter(used.map(|c| c.index())).into_iter().collect();
+                let read: Vec<usize> =
+                    std::collections::BTreeSet::from_iter(used.map(|c| c.index())).into_iter().collect();
                 let over_read = |expr: &Arc<dyn PhysicalExpr>| {
                     substitute(expr, |c| Arc::new(Column::new(c.name(), read.partition_point(|&i| i < c.index()))))
                 };
@@ -50,7 +51,8 @@ impl Lowering<'_> {
                     let expression = over_read(&cast(layout.columns[index].clone(), &layout.stored, working)?)?;
                     event_time = Some(EventTime { expression, delay });
                 }
-                let lateness = layout.event_time.and_then(|(index, delay)| Some((layout.schema.field(index).name(), delay?)));
+                let lateness =
+                    layout.event_time.and_then(|(index, delay)| Some((layout.schema.field(index).name(), delay?)));
                 let spec = ScanSpec {
                     name: name.clone(),
                     source: source.clone(),
@@ -91,11 +93,20 @@ impl Lowering<'_> {
                     }
                     None => ScalarValue::Null,
                 };
-                values.push(if value.data_type() == *field.data_type() { value } else { value.cast_to(field.data_type())? });
+                values.push(if value.data_type() == *field.data_type() {
+                    value
+                } else {
+                    value.cast_to(field.data_type())?
+                });
             }
-            columns.push(if rows.is_empty() { new_empty_array(field.data_type()) } else { ScalarValue::iter_to_array(values)? });
+            columns.push(if rows.is_empty() {
+                new_empty_array(field.data_type())
+            } else {
+                ScalarValue::iter_to_array(values)?
+            });
         }
-        let field = |(field, column): (&Arc<Field>, &ArrayRef)| Field::new(field.name(), column.data_type().clone(), true);
+        let field =
+            |(field, column): (&Arc<Field>, &ArrayRef)| Field::new(field.name(), column.data_type().clone(), true);
         let schema = Arc::new(Schema::new(logical.fields().iter().zip(&columns).map(field).collect::<Vec<_>>()));
         // Only a job's meaning is ever compared, and an INSERT's rows can be many.
         let written = rows.iter().flatten().filter(|_| self.goal != Goal::OneShot).map(Expr::to_string);

@@ -87,7 +87,9 @@ impl Lowering<'_> {
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, need),
             LogicalPlan::Values(values) => self.values(&values.values, &values.schema),
-            LogicalPlan::EmptyRelation(empty) => self.values(&vec![Vec::new(); empty.produce_one_row.into()], &empty.schema),
+            LogicalPlan::EmptyRelation(empty) => {
+                self.values(&vec![Vec::new(); empty.produce_one_row.into()], &empty.schema)
+            }
             LogicalPlan::Projection(projection) => self.projection(projection, need),
             LogicalPlan::SubqueryAlias(alias) => self.renamed(&alias.input, &alias.schema, need),
             LogicalPlan::Filter(filter) => match top_n(filter) {
@@ -110,7 +112,8 @@ impl Lowering<'_> {
 
     /// Whether the bound of `clock` will ever move.
     fn passes(&self, clock: &Clock) -> bool {
-        clock.ticking || matches!(self.goal, Goal::OneShot | Goal::Final { replay: true } | Goal::Changes { replay: true })
+        clock.ticking
+            || matches!(self.goal, Goal::OneShot | Goal::Final { replay: true } | Goal::Changes { replay: true })
     }
 
     /// For an operator that can only wait for `clock`.

@@ -71,7 +71,8 @@ impl Lowering<'_> {
             for group in &groups {
                 let Stage { input, windowing, ties, names, meaning, detail } = self.stage(rows, group, &mut arrival)?;
                 let (time, then_by) = (windowing.order[0].column, [&windowing.order[1..], &ties].concat());
-                let sorted = self.reorder(input, EventOrder { time, clock: &clock, grace: 0, then_by, keep_timeless: false })?;
+                let sorted =
+                    self.reorder(input, EventOrder { time, clock: &clock, grace: 0, then_by, keep_timeless: false })?;
                 let bound = watermark(&clock, 0, 0);
                 let planning = Planning {
                     bounds: vec![Bound::Input { input: 0, index: 0 }, Bound::Least(vec![bound.clone(), Bound::Held])],
@@ -94,7 +95,9 @@ impl Lowering<'_> {
         }
         let (closing, own_bounds) = (stack.closing(&below_shape), derive(plan)?.bounds);
         let (emit, changes) = match (&event_order, &closing) {
-            (Some((clock, true)), None) if need.emit == Emit::Final => self.emit(need, Some(clock), "a window function"),
+            (Some((clock, true)), None) if need.emit == Emit::Final => {
+                self.emit(need, Some(clock), "a window function")
+            }
             _ => self.emit(need, closing.as_ref(), "a window function that does not follow the event time"),
         };
         for (index, group) in groups.iter().enumerate() {
@@ -102,7 +105,8 @@ impl Lowering<'_> {
             let key = below_shape.closing_key(&group[0].function.params.partition_by, schema);
             let clock = key.filter(|_| closing.is_some()).map(|(position, _)| position);
             let spec = PartitionOverSpec { windowing, ties, clock, emit };
-            let mut planning = Planning { changes: changes.clone(), ..Planning::new(spec, vec![input], meaning, detail) };
+            let mut planning =
+                Planning { changes: changes.clone(), ..Planning::new(spec, vec![input], meaning, detail) };
             if let (Some(own), true) = (&own_bounds, index + 1 == groups.len()) {
                 planning.bounds = vec![Bound::Input { input: 0, index: 0 }; own.len()];
             }
@@ -133,17 +137,20 @@ impl Lowering<'_> {
             let sort_values = params.order_by.iter_mut().map(|key| &mut key.expr);
             let parts = params.args.iter_mut().chain(params.filter.as_deref_mut()).chain(sort_values);
             for part in parts.chain(&mut params.partition_by) {
-                if let Some(position) = selection.exprs.iter().position(|selected| *selected == part.clone().unalias()) {
+                if let Some(position) = selection.exprs.iter().position(|selected| *selected == part.clone().unalias())
+                {
                     *part = column(&input.schema, position);
                 }
             }
             calls.push(WindowCall::new(&function, &input.schema)?);
         }
         let passed = output.iter().map(|&index| input.node.schema.field(index).clone());
-        let schema = Arc::new(Schema::new(passed.chain(group.iter().map(|wanted| wanted.field.clone())).collect::<Vec<_>>()));
+        let schema =
+            Arc::new(Schema::new(passed.chain(group.iter().map(|wanted| wanted.field.clone())).collect::<Vec<_>>()));
         let functions: Vec<_> = group.iter().map(|wanted| wanted.function.fun.name()).collect();
         let sorted_by = listed(params.order_by.iter().map(|key| &key.expr));
-        let detail = format!("{}{} in the order of ({sorted_by})", functions.join(", "), keyed_by(&params.partition_by));
+        let detail =
+            format!("{}{} in the order of ({sorted_by})", functions.join(", "), keyed_by(&params.partition_by));
         let windowing = Windowing { input: input.node.schema.clone(), partition, order, calls, output, schema };
         Ok(Stage { input, windowing, ties, names, meaning, detail })
     }

@@ -58,7 +58,10 @@ impl Lowering<'_> {
         if order.is_empty() {
             self.timing.insert("LIMIT without ORDER BY".into());
         }
-        self.rank(&Ranked { input, partition: &[], order, ranking: Ranking::RowNumber, offset, limit, rank: None }, need)
+        self.rank(
+            &Ranked { input, partition: &[], order, ranking: Ranking::RowNumber, offset, limit, rank: None },
+            need,
+        )
     }
 
     pub(super) fn rank(&mut self, ranked: &Ranked<'_>, need: &Need) -> Result<Rel> {
@@ -74,11 +77,16 @@ impl Lowering<'_> {
         };
         let mut selection = Selection::of(schema, &need.columns);
         let output: Vec<usize> = (0..need.columns.len()).collect();
-        let (keys, sorted, ties) = (selection.add_all(partition), selection.add_order(order), selection.add_ascending(&arrival));
+        let (keys, sorted, ties) =
+            (selection.add_all(partition), selection.add_order(order), selection.add_ascending(&arrival));
         let input = self.select(input, &selection.exprs)?;
         let passed = Arc::new(input.node.schema.project(&output)?);
         let directions: Vec<_> = sorted.iter().map(|key| (key.column, key.options.to_string())).collect();
-        let meaning = format!("{keys:?} {directions:?} {ranking:?} {offset} {limit:?} {} {}", output.len(), ranked.rank.is_some());
+        let meaning = format!(
+            "{keys:?} {directions:?} {ranking:?} {offset} {limit:?} {} {}",
+            output.len(),
+            ranked.rank.is_some()
+        );
         let spec = RankSpec {
             input: input.node.schema.clone(),
             changing: input.changing(),
@@ -94,10 +102,15 @@ impl Lowering<'_> {
             clock: closing.as_ref().map(|(position, _)| *position),
             emit,
         };
-        let count = limit.map_or_else(|| "all".to_string(), |limit| format!("the first {}", offset.saturating_add(limit)));
+        let count =
+            limit.map_or_else(|| "all".to_string(), |limit| format!("the first {}", offset.saturating_add(limit)));
         let detail = format!("{count} in the order of {}{}", listed(sort_values), keyed_by(partition));
-        let bounded_by = (partition.is_empty() && limit.is_some() && !input.changing()).then(|| "the limit".to_string());
+        let bounded_by =
+            (partition.is_empty() && limit.is_some() && !input.changing()).then(|| "the limit".to_string());
         let planning = Planning { changes, bounded_by, ..Planning::new(spec, vec![input], meaning, detail) };
-        self.add(planning.closing(closing.as_ref().map(|(_, clock)| clock)), need.names(schema).chain([ranked.rank.clone()]))
+        self.add(
+            planning.closing(closing.as_ref().map(|(_, clock)| clock)),
+            need.names(schema).chain([ranked.rank.clone()]),
+        )
     }
 }

@@ -141,7 +141,9 @@ impl Rel {
         bounds: Vec<Bound>,
     ) -> Result<Self> {
         let meaning = hash(format_args!("{} {what}", self.rows));
-        self.lineage.extend((0..schema.fields().len().saturating_sub(self.lineage.len())).map(|n| meaning.wrapping_add(n as u64)));
+        self.lineage.extend(
+            (0..schema.fields().len().saturating_sub(self.lineage.len())).map(|n| meaning.wrapping_add(n as u64)),
+        );
         (self.schema, self.bounds) = (named(&schema, self.names())?, bounds.len());
         let (kind, changing) = (Kind::Transform(Arc::new(transform)), self.changing());
         self.node = Arc::new(Node { kind, inputs: vec![self.node], schema, changing, bounds, meaning });
@@ -179,7 +181,8 @@ impl Selection {
     }
 
     pub fn add_order(&mut self, order: &[SortExpr]) -> Vec<SortKey> {
-        let options = |key: &SortExpr| arrow::compute::SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+        let options =
+            |key: &SortExpr| arrow::compute::SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
         order.iter().map(|key| SortKey { column: self.add(&key.expr), options: options(key) }).collect()
     }
 
@@ -233,7 +236,9 @@ pub fn by_watermark(clock: &Clock) -> Option<String> {
 /// The optimiser has turned into joins all the subqueries that it can.
 pub fn check_no_subquery(expr: &Expr) -> Result<()> {
     use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery};
-    if expr.exists(|part| Ok(matches!(part, ScalarSubquery(_) | InSubquery(_) | Exists(_) | OuterReferenceColumn(..))))? {
+    if expr
+        .exists(|part| Ok(matches!(part, ScalarSubquery(_) | InSubquery(_) | Exists(_) | OuterReferenceColumn(..))))?
+    {
         let error = Error::sql("a subquery of this form, or in this place, cannot be turned into a join");
         return Err(error.with_hint("move it to WHERE, or write it as a join"));
     }
@@ -251,8 +256,9 @@ impl Lowering<'_> {
             Ok(volatile.is_some())
         })?;
         if let (Some(function), true) = (&volatile, changing) {
-            return Err(Error::sql(format!("{function} would give another value when a row is withdrawn"))
-                .with_hint("apply it before anything that changes; WHERE ts > now() - INTERVAL '1 hour' works anywhere"));
+            return Err(Error::sql(format!("{function} would give another value when a row is withdrawn")).with_hint(
+                "apply it before anything that changes; WHERE ts > now() - INTERVAL '1 hour' works anywhere",
+            ));
         }
         self.timing.extend(volatile);
         self.compiler.compile(expr, schema)
@@ -275,7 +281,8 @@ impl Lowering<'_> {
         let lineage = exprs.iter().map(|expr| input.lineage_of(&expr.clone().unalias())).collect::<Result<_>>()?;
         let schema = Arc::new(Schema::new(fields));
         let bounds = input.same_bounds(0);
-        let (kind, changing) = (Kind::Transform(Arc::new(Project { columns, schema: schema.clone() })), input.changing());
+        let (kind, changing) =
+            (Kind::Transform(Arc::new(Project { columns, schema: schema.clone() })), input.changing());
         let named = named(&schema, names)?;
         let node = Arc::new(Node { kind, inputs: vec![input.node], schema, changing, bounds, meaning: input.rows });
         Ok(Rel { node, schema: named, lineage, ..input })
@@ -348,7 +355,8 @@ impl Lowering<'_> {
             _ => input.through(crate::operators::project::DropLate { time, grace }, schema.clone(), "grace")?,
         };
         let sorting = Planning::new(ReorderSpec { schema, time, then_by, keep_timeless }, vec![input], order, detail);
-        let sorting = Planning { watermarks: vec![watermark(clock, 0, grace)], bounded_by: by_watermark(clock), ..sorting };
+        let sorting =
+            Planning { watermarks: vec![watermark(clock, 0, grace)], bounded_by: by_watermark(clock), ..sorting };
         Ok(Rel { rows, lineage, ..self.add(sorting, names)? })
     }
 

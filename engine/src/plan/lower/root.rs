@@ -28,8 +28,15 @@ pub fn plan(
     goal: Goal,
 ) -> Result<Planned> {
     let (ids, timing) = Default::default();
-    let mut lowering =
-        Lowering { compiler, goal, shows_watermark: false, named_times: HashMap::new(), ids, waits_for_time: false, timing };
+    let mut lowering = Lowering {
+        compiler,
+        goal,
+        shows_watermark: false,
+        named_times: HashMap::new(),
+        ids,
+        waits_for_time: false,
+        timing,
+    };
     plan.apply(|node| {
         lowering.survey(node);
         Ok(TreeNodeRecursion::Continue)
@@ -50,7 +57,8 @@ pub fn plan(
         Goal::Final { .. } | Goal::Changes { .. } => {
             let rows = lowering.following(plan, &mut shape)?;
             if let (Some(reason), Goal::Final { .. }) = (&rows.changes, goal) {
-                let hint = reason.hint().unwrap_or("use EMIT CHANGES or a materialized view, or add a WINDOW").to_string();
+                let hint =
+                    reason.hint().unwrap_or("use EMIT CHANGES or a materialized view, or add a WINDOW").to_string();
                 return Err(reason.clone().context("cannot emit final rows").with_hint(hint).at(query.emit_span));
             }
             shape.changing = rows.changing();
@@ -127,7 +135,8 @@ impl Lowering<'_> {
         if rows.node.schema.fields().iter().map(|field| field.name()).eq(names) {
             return Ok(rows);
         }
-        let columns = rows.schema.columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
+        let columns =
+            rows.schema.columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
         self.select(rows.clone(), &columns.collect::<Vec<_>>())
     }
 
@@ -156,8 +165,10 @@ impl Lowering<'_> {
             }
             None if below_shape.changing => self.whole(below, Emit::Final)?,
             None => {
-                return Err(Error::sql("this ORDER BY would wait for ever, as a row that belongs first can always come")
-                    .with_hint("order by window_start first, or drop ORDER BY"));
+                return Err(Error::sql(
+                    "this ORDER BY would wait for ever, as a row that belongs first can always come",
+                )
+                .with_hint("order by window_start first, or drop ORDER BY"));
             }
         };
         self.select(sorted, &selected)
@@ -166,7 +177,8 @@ impl Lowering<'_> {
     fn one_shot(&mut self, plan: &LogicalPlan, names: &[String]) -> Result<Root> {
         // DataFusion's own sort spills, and its limit stops reading.
         if let Some((sort, selected)) = outermost_sort(plan) {
-            let (input, ties) = match self.with_arrival(&sort.input, Need::all(sort.input.schema(), Emit::Final), true) {
+            let (input, ties) = match self.with_arrival(&sort.input, Need::all(sort.input.schema(), Emit::Final), true)
+            {
                 Ok((rows, ties)) => (as_leaf(rows), ties),
                 Err(_) => (self.beneath_batch(&sort.input)?, Vec::new()),
             };

@@ -25,7 +25,10 @@ use crate::plan::{Bound, Goal, Kind, Node};
 
 impl Need {
     /// The names of the needed columns.
-    pub(super) fn names<'a>(&'a self, schema: &'a DFSchema) -> impl Iterator<Item = Option<datafusion::common::Column>> + 'a {
+    pub(super) fn names<'a>(
+        &'a self,
+        schema: &'a DFSchema,
+    ) -> impl Iterator<Item = Option<datafusion::common::Column>> + 'a {
         self.columns.iter().map(|&index| name_at(schema, index))
     }
 
@@ -55,7 +58,8 @@ impl Lowering<'_> {
         let input = self.lower(&filter.input, &need.clone().using([&filter.predicate], schema))?;
         let kept = Selection::of(schema, &need.columns).exprs;
         let ages = |conjunct: &Expr| matches!(self.goal, Goal::Changes { .. }) && age_limit(conjunct, schema).is_some();
-        let (aging, plain): (Vec<Expr>, Vec<Expr>) = split_conjunction(&filter.predicate).into_iter().cloned().partition(ages);
+        let (aging, plain): (Vec<Expr>, Vec<Expr>) =
+            split_conjunction(&filter.predicate).into_iter().cloned().partition(ages);
         if aging.is_empty() {
             return self.keep_rows(input, plain, &kept);
         }
@@ -63,10 +67,14 @@ impl Lowering<'_> {
         let input = self.keep_rows(input, plain, &all)?;
         let mut selection = Selection { exprs: kept };
         let limits = aging.iter().filter_map(|conjunct| age_limit(conjunct, schema));
-        let limits: Vec<_> =
-            limits.map(|age| Limit { column: selection.add(age.time), offset: age.offset, is_start: age.is_start }).collect();
+        let limits: Vec<_> = limits
+            .map(|age| Limit { column: selection.add(age.time), offset: age.offset, is_start: age.is_start })
+            .collect();
         let input = self.select(input, &selection.exprs)?;
-        let (names, meaning) = (input.names(), format!("{:?}", limits.iter().map(|l| (l.column, l.offset, l.is_start)).collect::<Vec<_>>()));
+        let (names, meaning) = (
+            input.names(),
+            format!("{:?}", limits.iter().map(|l| (l.column, l.offset, l.is_start)).collect::<Vec<_>>()),
+        );
         let bounded_by = limits.iter().any(|limit| !limit.is_start).then(|| "the clock".to_string());
         let spec = AgingSpec { schema: input.node.schema.clone(), limits };
         self.timing.insert("now()".into());
@@ -83,7 +91,8 @@ impl Lowering<'_> {
         let positions = positions.collect::<Result<Vec<_>, _>>()?;
         let (chosen_by, schema) = (input.lineage_of(&predicate)?, Arc::new(input.node.schema.project(&positions)?));
         let lineage = positions.iter().map(|&position| input.lineage[position]).collect();
-        let filter = Filter { predicate: compiled, text: listed([&predicate]), kept: positions, schema: schema.clone() };
+        let filter =
+            Filter { predicate: compiled, text: listed([&predicate]), kept: positions, schema: schema.clone() };
         let filtered = Rel { lineage, ..input }.through(filter, schema, "filter")?.rows_chosen_by(chosen_by);
         filtered.renamed(kept.iter().map(|expr| expr.try_as_col().cloned()))
     }
@@ -142,7 +151,9 @@ impl Lowering<'_> {
             for &list in &lists {
                 let element = datafusion::common::utils::list_ndims(fields[list].data_type()) > 0;
                 let element = match fields[list].data_type() {
-                    DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) if element => item,
+                    DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) if element => {
+                        item
+                    }
                     other => return Err(Error::sql(format!("UNNEST cannot take {other}"))),
                 };
                 fields[list] = Field::new(fields[list].name(), element.data_type().clone(), true);
@@ -172,7 +183,8 @@ impl Lowering<'_> {
         let each = |part: &dyn Fn(&Rel) -> u64| hash(format_args!("{:?}", inputs.iter().map(part).collect::<Vec<_>>()));
         let (rows, schema) = (each(&|input| input.rows), inputs[0].node.schema.clone());
         let lineage = (0..need.columns.len()).map(|index| each(&|input| input.lineage[index])).collect();
-        let (changes, bounds) = (inputs.iter().find_map(|input| input.changes.clone()), derive(plan)?.bounds.unwrap_or_default());
+        let (changes, bounds) =
+            (inputs.iter().find_map(|input| input.changes.clone()), derive(plan)?.bounds.unwrap_or_default());
         let (named, bound_count) = (named(&schema, need.names(&union.schema))?, bounds.len());
         let inputs = inputs.into_iter().map(|input| input.node).collect();
         let node = Node { kind: Kind::Union, inputs, schema, changing: changes.is_some(), bounds, meaning: rows };

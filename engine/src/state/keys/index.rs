@@ -19,7 +19,10 @@ pub struct Index {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { entries: vec![EMPTY; 4], seed: std::hash::BuildHasher::hash_one(&foldhash::fast::RandomState::default(), 0) }
+        Self {
+            entries: vec![EMPTY; 4],
+            seed: std::hash::BuildHasher::hash_one(&foldhash::fast::RandomState::default(), 0),
+        }
     }
 }
 
@@ -76,7 +79,9 @@ impl Index {
     pub fn reserve(&mut self, keys: usize) {
         if 2 * keys > self.entries.len() {
             let old = std::mem::replace(&mut self.entries, vec![EMPTY; (2 * keys).next_power_of_two()]);
-            old.iter().filter(|&&entry| entry != EMPTY).for_each(|&entry| self.insert((entry >> 32) as u32, entry as u32));
+            old.iter()
+                .filter(|&&entry| entry != EMPTY)
+                .for_each(|&entry| self.insert((entry >> 32) as u32, entry as u32));
         }
     }
 

@@ -187,8 +187,8 @@ impl KeyTable {
             }
         };
         let is_valid = |row: usize| word(slots[row], self.value_words + column / 64) >> (column % 64) & 1 == 0;
-        let nulls =
-            (self.width > self.value_words).then(|| NullBuffer::new(BooleanBuffer::collect_bool(slots.len(), is_valid)));
+        let nulls = (self.width > self.value_words)
+            .then(|| NullBuffer::new(BooleanBuffer::collect_bool(slots.len(), is_valid)));
         codec.decode(Cells { values, nulls })
     }
 
