@@ -86,7 +86,10 @@ impl Foreign {
         filter: Option<usize>,
         running: bool,
     ) -> Self {
-        let retracts = !running && aggregate.create_sliding_accumulator().is_ok();
+        // Floats that are added up, as in a covariance, drift when they are subtracted again.
+        let drifts = aggregate.field().data_type().is_floating()
+            && !matches!(aggregate.fun().name(), "median" | "percentile_cont");
+        let retracts = !running && !drifts && aggregate.create_sliding_accumulator().is_ok();
         let inputs = Inputs { aggregate, columns, filter: Argument { column: None, filter }, running, retracts };
         Self { inputs, held: Vec::new(), held_bytes: 0, values: Vec::new() }
     }

@@ -16,7 +16,7 @@ use crate::operators::testing::{Event, Outcome, net_rows, run};
 use crate::time::END;
 
 /// Functions that give the same value to rows that the order leaves equal, whatever their frame.
-const AGGREGATES: &str = "count(*); count(v); sum(v); avg(v); min(v); max(v); stddev(v); var_pop(v); sum(v * 0.5); \
+const AGGREGATES: &str = "count(*); count(v); sum(v); avg(v); min(v); max(v); var(v); var_pop(v); sum(v * 0.5); \
     sum(v) FILTER (WHERE v > 2); count(DISTINCT v); median(v * 1.0); max(repeat('long text', v))";
 const BY_PLACE: &str = "first_value(v); last_value(v); nth_value(v, 2); first_value(v) IGNORE NULLS; \
     last_value(v) IGNORE NULLS; lag(v); lead(v, 2, -1); lag(v, -1); lag(v) IGNORE NULLS; row_number(); rank(); dense_rank()";
