@@ -8,7 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{FieldRef, Int64Type};
 
 use super::Aggregation;
-use super::accumulators::{Chosen, Edit, Named, Rows, Saved, choose};
+use super::accumulators::{Accumulator, Chosen, Edit, Named, Rows, Saved, choose};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::state::Saver;
@@ -27,7 +27,6 @@ struct Member {
 pub struct Bank {
     members: Vec<Member>,
     end: usize,
-    keeps_values: bool,
 }
 
 impl Bank {
@@ -42,13 +41,7 @@ impl Bank {
                 result,
             });
         }
-        let keeps_values = members.iter_mut().any(|member| member.chosen.accumulator.bag().is_some());
-        Ok(Self { members, end: 0, keeps_values })
-    }
-
-    /// Whether a group's state grows with its rows, which makes merging dear.
-    pub fn keeps_values(&self) -> bool {
-        self.keeps_values
+        Ok(Self { members, end: 0 })
     }
 
     pub fn values(&self) -> usize {
@@ -88,6 +81,10 @@ impl Bank {
 
     pub fn edit(&mut self, edits: &[Edit]) -> Result<()> {
         self.members.iter_mut().try_for_each(|member| member.chosen.accumulator.edit(edits))
+    }
+
+    pub(super) fn accumulators(&mut self) -> impl Iterator<Item = &mut Box<dyn Accumulator>> {
+        self.members.iter_mut().map(|member| &mut member.chosen.accumulator)
     }
 
     pub fn clear(&mut self, slots: impl IntoIterator<Item = u32>) -> Result<()> {

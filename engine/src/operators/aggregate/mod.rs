@@ -6,6 +6,7 @@ mod call;
 mod grouped;
 mod groups;
 mod keys;
+mod running;
 mod shown;
 #[cfg(test)]
 pub(super) mod tests;
@@ -20,6 +21,7 @@ pub use self::call::AggregateCall;
 pub use self::grouped::Grouped;
 pub(super) use self::groups::Groups;
 pub(super) use self::keys::Keys;
+pub(super) use self::running::{Running, Slide};
 pub(super) use self::shown::{Emitted, Shown};
 use super::Emit;
 

@@ -5,6 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 
 use super::Windows;
+use super::windows::floor_div;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::operators::Dropped;
@@ -18,13 +19,13 @@ pub(super) struct Assigned {
     pub last: Vec<i64>,
 }
 
-/// A [pane](super::windows::Pane) in 64 bits, so that the rows after the one that found it cost two comparisons.
-#[derive(Clone, Copy)]
+/// A [pane](super::windows::Pane) in ticks, so that the rows after the one that found it cost two comparisons.
+#[derive(Default, Clone, Copy)]
 struct Recent {
     first: i64,
     last: i64,
-    from: Time,
-    until: Time,
+    from: i64,
+    until: i64,
 }
 
 pub(super) fn out_of_range(time: Time) -> Error {
@@ -41,9 +42,10 @@ impl Windows {
         let fits = time.abs() < furthest - (1 << 64)
             || pane.first > pane.last
             || (self.start(pane.first) >= -furthest && self.end(pane.last) < furthest);
+        let ticks = |time: Time| floor_div(time, self.unit().nanos()).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         match (i64::try_from(pane.first), i64::try_from(pane.last)) {
             (Ok(first), Ok(last)) if fits && last < i64::MAX - 1 => {
-                Ok(Recent { first, last, from: pane.from, until: pane.until })
+                Ok(Recent { first, last, from: ticks(pane.from), until: ticks(pane.until) })
             }
             _ => Err(out_of_range(time)),
         }
@@ -62,23 +64,23 @@ impl Windows {
         let mut last = Vec::with_capacity(if overlap { times.len() } else { 0 });
         let mut left_out = Vec::new();
         // Rows out of order mostly go back and forth between two panes.
-        let [mut pane, mut other] = [Recent { first: 0, last: 0, from: 0, until: 0 }; 2];
+        let [mut pane, mut other] = [Recent::default(); 2];
         for (row, &time) in times.iter().enumerate() {
-            let time = Time::from(time) * tick;
             if time < pane.from || time >= pane.until {
                 std::mem::swap(&mut pane, &mut other);
                 if time < pane.from || time >= pane.until {
-                    pane = self.recent(time)?;
+                    pane = self.recent(Time::from(time) * tick)?;
                 }
             }
             let mut open = pane.first;
-            if let Some(marks) = &marks {
+            if let Some(marks) = &marks
+                && marks[row] >= pane.until
+                && pane.first <= pane.last
+            {
                 let mark = Time::from(marks[row]) * tick - grace;
-                if mark >= pane.until && pane.first <= pane.last {
-                    open = self.first_open(mark);
-                    if open > pane.first {
-                        dropped.add_late(mark + tick - self.end(pane.first.into()));
-                    }
+                open = open.max(self.first_open(mark));
+                if open > pane.first {
+                    dropped.add_late(mark + tick - self.end(pane.first.into()));
                 }
             }
             if open > pane.last {
@@ -102,9 +104,10 @@ impl Windows {
     /// The columns `window_start` and `window_end` of windows that took a row.
     pub(super) fn bounds(&self, windows: &[i64], data_type: &DataType) -> [ArrayRef; 2] {
         let (mut starts, mut ends) = (Vec::with_capacity(windows.len()), Vec::with_capacity(windows.len()));
+        let ticks = |time: Time| floor_div(time, self.unit().nanos()) as i64;
         for run in windows.chunk_by(|left, right| left == right) {
-            starts.resize(starts.len() + run.len(), self.unit().floor(self.start(run[0].into())));
-            ends.resize(starts.len(), self.unit().floor(self.end(run[0].into())));
+            starts.resize(starts.len() + run.len(), ticks(self.start(run[0].into())));
+            ends.resize(starts.len(), ticks(self.end(run[0].into())));
         }
         [starts, ends].map(|ticks| timestamps(data_type, ticks, None))
     }

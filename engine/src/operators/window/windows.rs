@@ -45,7 +45,7 @@ pub(super) struct Pane {
 
 /// Division that rounds down, in 64 bits where that will do.
 #[inline]
-fn floor_div(value: i128, divisor: i128) -> i128 {
+pub(super) fn floor_div(value: i128, divisor: i128) -> i128 {
     match (i64::try_from(value), i64::try_from(divisor)) {
         (Ok(value), Ok(divisor)) => value.div_euclid(divisor).into(),
         _ => value.div_euclid(divisor),

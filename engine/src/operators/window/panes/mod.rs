@@ -11,13 +11,10 @@ use self::queue::{Pane, Queue, Work, state};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::operators::Size;
-use crate::operators::aggregate::{Aggregation, Bank, Emitted, Keys, Saved};
+use crate::operators::aggregate::{Aggregation, Bank, Emitted, Keys, Running, Saved};
 use crate::state::{Interned, Restored, Saver, Slots, Timers};
 
 const TABLE: &str = "panes";
-
-/// About how many states or kept values are merged for one piece of output.
-const MOST_MERGED: usize = 1 << 17;
 
 #[derive(Default)]
 struct Series {
@@ -30,19 +27,11 @@ struct Series {
     piece: u64,
 }
 
-/// The windows that are planned but not yet read.
-#[derive(Default)]
-struct Piece {
-    keys: Vec<u32>,
-    windows: Vec<i64>,
-    results: Vec<u32>,
-    work: Work,
-}
-
 pub(super) struct Panes {
     /// The keys, and the first and the last window. A late row has a later first window than its neighbours.
     panes: Keys,
     bank: Bank,
+    running: Running,
     keys: Keys,
     series: Vec<Series>,
     /// The first window that was open when this was made; `None` if windows do not close by time.
@@ -59,9 +48,11 @@ fn states(slots: &[u32]) -> Vec<u32> {
 
 impl Panes {
     pub fn new(aggregation: &Aggregation, open: Option<i64>) -> Result<Self> {
+        let mut bank = Bank::new(aggregation, false)?;
         Ok(Self {
             panes: Keys::new(aggregation, &["first_window", "last_window"])?,
-            bank: Bank::new(aggregation, false)?,
+            running: Running::new(aggregation, &mut bank)?,
+            bank,
             keys: Keys::new(aggregation, &[])?,
             series: Vec::new(),
             open,
@@ -110,38 +101,31 @@ impl Panes {
         Ok(panes)
     }
 
-    /// The most merges in one piece.
-    fn budget(&self) -> usize {
-        MOST_MERGED / (1 + self.bank.values() / self.panes.len().max(1))
+    fn has_room(&self, work: &Work, key: u32) -> bool {
+        // A key's running values can stand at only one window.
+        let must_wait = self.running.keeps_values() && self.series[key as usize].piece == self.pieces;
+        work.windows.len() < BATCH_ROWS && work.slide.edits.len() < 4 * BATCH_ROWS && !must_wait
     }
 
-    fn has_room(&self, piece: &Piece, key: u32, budget: usize) -> bool {
-        // A result that is read straight from a pane must be read before the key's next window changes that pane.
-        let must_wait = self.bank.keeps_values() && self.series[key as usize].piece == self.pieces;
-        piece.keys.len() < BATCH_ROWS && piece.work.edits.len() <= budget && !must_wait
-    }
-
-    fn plan(&mut self, piece: &mut Piece, key: u32, window: i64) {
-        let scratch = self.scratch() + piece.keys.len() as u32;
+    fn plan(&mut self, work: &mut Work, key: u32, window: i64) {
+        let scratch = self.scratch() + work.windows.len() as u32;
         let series = &mut self.series[key as usize];
         (series.next, series.piece) = (window + 1, self.pieces);
-        piece.results.push(series.queue.plan(window, scratch, self.bank.keeps_values(), &mut piece.work));
-        piece.keys.push(key);
-        piece.windows.push(window);
+        series.queue.plan(key, window, scratch, work);
     }
 
-    fn carry_out(&mut self, Piece { keys, windows, results, work }: Piece) -> Result<Emitted> {
+    fn carry_out(&mut self, work: Work) -> Result<Emitted> {
+        let keys = &work.slide.keys;
         let scratch = self.scratch()..self.scratch() + keys.len() as u32;
         self.pieces += 1;
         self.bank.grow(scratch.end as usize);
-        self.bank.edit(&work.edits)?;
-        let mut columns = self.keys.read(&keys)?;
-        columns.push(Arc::new(Int64Array::from(windows)));
-        columns.extend(self.bank.read(&results)?);
+        let mut columns = self.keys.read(keys)?;
+        columns.push(Arc::new(Int64Array::from(work.windows)));
+        columns.extend(self.running.slide(&mut self.bank, &work.slide, self.series.len())?);
         self.bank.clear(scratch.chain(work.spent.iter().flat_map(|&slot| [state(slot), state(slot) + 1])))?;
         self.panes.slots.touch_all(&work.changed);
         self.panes.remove_all(&work.spent);
-        for &key in &keys {
+        for &key in keys {
             if self.series[key as usize].queue.next_window(0).is_none() && self.keys.slots.is_live(key) {
                 self.keys.remove(key);
             }
@@ -157,32 +141,32 @@ impl Panes {
                 due.filter(|&(window, key)| self.series[key as usize].timer.take_if(|set| *set == window).is_some());
             self.ready.extend(due.map(|(_, key)| key));
         }
-        let (mut piece, budget) = (Piece::default(), self.budget());
-        while let Some(&key) = self.ready.front().filter(|&&key| self.has_room(&piece, key, budget)) {
+        let mut work = Work::default();
+        while let Some(&key) = self.ready.front().filter(|&&key| self.has_room(&work, key)) {
             let closed = |series: &Series| series.queue.next_window(series.next).filter(|&window| window < open);
             if let Some(window) = closed(&self.series[key as usize]) {
-                self.plan(&mut piece, key, window);
+                self.plan(&mut work, key, window);
             }
             if closed(&self.series[key as usize]).is_none() {
                 self.ready.pop_front();
                 self.schedule(key);
-            } else if self.bank.keeps_values() {
+            } else if self.running.keeps_values() {
                 self.ready.rotate_left(1);
             }
         }
-        (!piece.keys.is_empty()).then(|| self.carry_out(piece)).transpose()
+        (!work.windows.is_empty()).then(|| self.carry_out(work)).transpose()
     }
 
     /// Closes the given windows of the given keys.
     pub fn finish(&mut self, keys: &[ArrayRef], windows: &[i64]) -> Result<Vec<Emitted>> {
-        let (mut finished, mut piece, budget) = (Vec::new(), Piece::default(), self.budget());
+        let (mut finished, mut work) = (Vec::new(), Work::default());
         for (key, &window) in self.keys.find(keys, windows.len())?.into_iter().zip(windows) {
-            if !self.has_room(&piece, key, budget) {
-                finished.push(self.carry_out(std::mem::take(&mut piece))?);
+            if !self.has_room(&work, key) {
+                finished.push(self.carry_out(std::mem::take(&mut work))?);
             }
-            self.plan(&mut piece, key, window);
+            self.plan(&mut work, key, window);
         }
-        finished.push(self.carry_out(piece)?);
+        finished.push(self.carry_out(work)?);
         Ok(finished)
     }
 
@@ -219,7 +203,12 @@ impl Panes {
 
     pub fn size(&self) -> Size {
         let queues = size_of::<Series>() * self.series.capacity() + 2 * size_of::<Pane>() * self.panes.slots.end();
-        let bytes = self.panes.bytes() + self.bank.bytes() + self.keys.bytes() + self.timers.bytes() + queues;
+        let bytes = self.panes.bytes()
+            + self.bank.bytes()
+            + self.running.bytes()
+            + self.keys.bytes()
+            + self.timers.bytes()
+            + queues;
         Size { keys: self.keys.len(), rows: self.panes.len() + self.bank.values(), bytes }
     }
 }

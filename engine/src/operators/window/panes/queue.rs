@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::operators::aggregate::Edit;
+use crate::operators::aggregate::{Edit, Slide};
 
 /// Up to so many panes, caches save nothing.
 const FEW: usize = 4;
@@ -28,10 +28,12 @@ fn cache(pane: &Pane) -> u32 {
     state(pane.slot) + 1
 }
 
-/// What has to be done to the bank and the table of panes.
+/// Windows that are planned but not yet read.
 #[derive(Default)]
 pub(super) struct Work {
-    pub edits: Vec<Edit>,
+    pub slide: Slide,
+    /// The number of each window of the slide.
+    pub windows: Vec<i64>,
     /// Panes that others were merged into.
     pub changed: Vec<u32>,
     /// Panes to free once the windows have been read.
@@ -40,7 +42,7 @@ pub(super) struct Work {
 
 impl Work {
     fn merge(&mut self, into: u32, from: u32) {
-        self.edits.push(Edit::Merge { into, from });
+        self.slide.edits.push(Edit::Merge { into, from });
     }
 }
 
@@ -68,8 +70,9 @@ impl Queue {
         self.panes.front().map(|pane| if self.active > 0 { next } else { pane.first.max(next) })
     }
 
-    fn activate(&mut self, window: i64, work: &mut Work) {
+    fn activate(&mut self, key: u32, window: i64, work: &mut Work) {
         while let Some(&pane) = self.panes.get(self.active).filter(|pane| pane.first <= window) {
+            work.slide.entering.push((key, state(pane.slot)));
             // Panes that expire together are made one, unless that would spoil the caches.
             let goes_after = |other: &&Pane| other.last > pane.last || (other.last == pane.last && self.front == 0);
             let place = self.active - self.panes.range(..self.active).rev().take_while(goes_after).count();
@@ -77,7 +80,7 @@ impl Queue {
                 self.active += 1;
                 if self.front > 0 {
                     let back = cache(&self.panes[self.front]);
-                    work.edits.extend((place == self.front).then_some(Edit::Clear(back)));
+                    work.slide.edits.extend((place == self.front).then_some(Edit::Clear(back)));
                     work.merge(back, state(pane.slot));
                 }
                 continue;
@@ -86,6 +89,7 @@ impl Queue {
             self.panes.remove(self.active);
             if self.panes[place].last == pane.last {
                 work.merge(state(self.panes[place].slot), state(pane.slot));
+                work.slide.joins.extend(work.slide.edits.last());
                 work.changed.push(self.panes[place].slot);
                 work.spent.push(pane.slot);
             } else {
@@ -95,14 +99,13 @@ impl Queue {
         }
     }
 
-    /// Plans `window`, and gives where its result will be: the empty slot `scratch`, or, only if merging is `dear`,
-    /// a pane that the next window may change.
-    pub fn plan(&mut self, window: i64, scratch: u32, dear: bool, work: &mut Work) -> u32 {
-        self.activate(window, work);
-        let mut result = scratch;
-        if dear && self.active == 1 {
-            result = state(self.panes[0].slot);
-        } else if dear || self.active <= FEW {
+    /// Plans the next window of `key`, whose result goes to the empty slot `scratch`.
+    pub fn plan(&mut self, key: u32, window: i64, scratch: u32, work: &mut Work) {
+        work.windows.push(window);
+        work.slide.keys.push(key);
+        work.slide.results.push(scratch);
+        self.activate(key, window, work);
+        if self.active <= FEW {
             self.front = 0;
             self.panes.range(..self.active).for_each(|pane| work.merge(scratch, state(pane.slot)));
         } else {
@@ -110,7 +113,7 @@ impl Queue {
                 self.front = self.active;
                 let mut later = None;
                 for pane in self.panes.range(..self.active).rev() {
-                    work.edits.push(Edit::Clear(cache(pane)));
+                    work.slide.edits.push(Edit::Clear(cache(pane)));
                     work.merge(cache(pane), state(pane.slot));
                     later.replace(cache(pane)).into_iter().for_each(|later| work.merge(cache(pane), later));
                 }
@@ -121,9 +124,9 @@ impl Queue {
             }
         }
         while self.active > 0 && self.panes[0].last <= window {
+            work.slide.leaving.push((key, state(self.panes[0].slot)));
             work.spent.extend(self.panes.pop_front().map(|pane| pane.slot));
             (self.active, self.front) = (self.active - 1, self.front.saturating_sub(1));
         }
-        result
     }
 }
