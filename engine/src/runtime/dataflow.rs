@@ -41,7 +41,7 @@ pub enum Status {
 
 /// A running plan. After an error it is of no more use. When it is dropped it warns of the rows that it left out.
 pub struct Dataflow {
-    vertices: Vec<Vertex>,
+    pub(super) vertices: Vec<Vertex>,
     environment: Environment,
     at_end: AtEnd,
     feeds: Vec<FeedSpec>,

@@ -14,6 +14,8 @@ mod scan;
 mod settings;
 mod shards;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod warnings;
 mod watermark;
 

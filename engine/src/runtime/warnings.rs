@@ -34,6 +34,12 @@ impl Warnings {
 
     /// Warns with the totals wherever they have grown, and says whether it did.
     pub fn tell(&mut self, vertices: &[Vertex]) -> bool {
+        let texts = self.take_news(vertices);
+        texts.iter().for_each(|text| tracing::warn!("{}{text}", self.prefix));
+        !texts.is_empty()
+    }
+
+    pub fn take_news(&mut self, vertices: &[Vertex]) -> Vec<String> {
         let mut texts = Vec::new();
         for (index, (vertex, told)) in vertices.iter().zip(&mut self.told).enumerate() {
             let dropped = vertex.dropped();
@@ -51,8 +57,7 @@ impl Warnings {
             *told = counts;
         }
         texts.dedup();
-        texts.iter().for_each(|text| tracing::warn!("{}{text}", self.prefix));
-        !texts.is_empty()
+        texts
     }
 
     /// Called after a step that read rows: warns once if the least watermark belongs to a quiet partition.
