@@ -197,7 +197,8 @@ fn join(left: &Arc<Node>, right: &Arc<Node>) -> Arc<Node> {
         schema: Arc::new(Schema::new(vec![value("a"), value("b")])),
     };
     let (changing, emit) = ([left.changing, right.changing], crate::operators::Emit::Changes);
-    stateful(JoinSpec { pairing, changing, null_aware: false, clock: None, emit }, &[left, right], Vec::new())
+    let ended = [0, 1].map(|input| Bound::Input { input, index: 0 });
+    stateful(JoinSpec { pairing, changing, null_aware: false, clock: None, emit }, &[left, right], ended.into())
 }
 
 /// Passes rows on, unless a function of their values fails.
