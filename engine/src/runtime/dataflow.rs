@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 
 use super::assemble::{assemble, feeds_of, reads_clock, record};
+use super::exchange::{coalesce, portions};
 use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
 use super::net::NetChanges;
 use super::scan::schedule::{self, Intake};
 use super::shards::{Load, Shards};
 use super::warnings::{Warnings, holder};
-use super::{AtEnd, Capture, Environment, PARALLEL_ROWS, Reading, Saved, Stats, guarded};
-use crate::delta::{BATCH_ROWS, Delta};
+use super::{AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, PARALLEL_ROWS, Reading, Saved, Stats, guarded, rows_in};
+use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::{FeedSpec, Kind, Node};
 use crate::state::SavedRows;
@@ -52,8 +53,10 @@ pub struct Dataflow {
     steps: usize,
     /// File tables have been loaded and constant rows sent.
     has_begun: bool,
-    /// The rows pushed in this step, and whether the last went to the table of a lookup.
-    pushed: (usize, bool),
+    /// The rows pushed in this step, and the time that they took.
+    pushed: (usize, Duration),
+    /// Whether the last rows that it took were for the table of a lookup.
+    was_looked_up: bool,
     /// The time of the large steps since the operators' loads were last looked at.
     unbalanced: Duration,
     rows_read: u64,
@@ -78,7 +81,8 @@ impl Dataflow {
             warnings: Warnings::new(&reading.label, vertices.len()),
             steps: 0,
             has_begun: false,
-            pushed: (0, false),
+            pushed: Default::default(),
+            was_looked_up: false,
             unbalanced: Duration::ZERO,
             rows_read: saved.map_or(0, |saved| saved.rows_read),
             rows_emitted: saved.map_or(0, |saved| saved.rows_emitted),
@@ -99,19 +103,26 @@ impl Dataflow {
 
     /// Gives a feed rows, with all of the relation's columns, as part of the next step.
     pub fn push(&mut self, feed: usize, delta: &Delta, emit: &mut Emit<'_>) -> Result<()> {
+        self.push_all(feed, std::slice::from_ref(delta), emit)
+    }
+
+    /// As [`push`](Self::push), for several deltas, which can then be worked on in parallel.
+    pub fn push_all(&mut self, feed: usize, deltas: &[Delta], emit: &mut Emit<'_>) -> Result<()> {
         guarded(|| {
             let (index, looked_up) = (self.feed_vertices[feed], self.feeds[feed].looked_up);
             if !looked_up {
                 self.begin(emit)?;
             }
             // A lookup must get rows and changes to its table in the order given, even past a node that has spilled.
-            if looked_up != self.pushed.1 && self.is_behind() {
+            if looked_up != std::mem::replace(&mut self.was_looked_up, looked_up) && self.is_behind() {
                 self.advance(true, emit)?;
             }
-            self.pushed = (self.pushed.0 + delta.len(), looked_up);
-            let delta =
-                delta.with_columns(&self.vertices[index].node.schema, delta.columns(&self.feeds[feed].columns))?;
-            self.send(index, &delta, emit)
+            let (schema, columns, began) =
+                (&self.vertices[index].node.schema, &self.feeds[feed].columns, Instant::now());
+            let wanted = deltas.iter().map(|delta| delta.with_columns(schema, delta.columns(columns)));
+            self.send(index, coalesce(wanted.collect::<Result<_>>()?)?, emit)?;
+            self.pushed = (self.pushed.0 + rows_in(deltas), self.pushed.1 + began.elapsed());
+            Ok(())
         })
     }
 
@@ -132,9 +143,9 @@ impl Dataflow {
             self.begin(emit)?;
             let began = Instant::now();
             let Intake { rows, is_pending } = self.read(false, emit)?;
-            let rows = rows + self.pushed.0;
+            let (rows, pushing) = (rows + self.pushed.0, self.pushed.1);
             self.advance(rows == 0 && !is_pending, emit)?;
-            self.balance(rows, began.elapsed())?;
+            self.balance(rows, pushing + began.elapsed())?;
             Ok(match rows {
                 0 if is_pending => Status::Waiting,
                 _ if self.has_ended() => Status::Ended,
@@ -266,7 +277,7 @@ impl Dataflow {
                     && self.vertices[index].raise([END])
                 {
                     self.has_changed = true;
-                    batches.iter().try_for_each(|batch| self.send(index, &batch.clone().into(), emit))?;
+                    self.send(index, batches.iter().cloned().map(Delta::from).collect(), emit)?;
                 }
             }
         }
@@ -288,17 +299,14 @@ impl Dataflow {
     }
 
     /// Sends a leaf's rows on, no more at once than a step would read.
-    fn send(&mut self, index: usize, delta: &Delta, emit: &mut Emit<'_>) -> Result<()> {
-        self.rows_read += delta.len() as u64;
-        self.has_changed |= !delta.is_empty();
-        let most = self.environment.rows_per_step().max(1024);
-        let rows = most.min(BATCH_ROWS);
-        let batches: Vec<_> =
-            (0..delta.len()).step_by(rows).map(|at| delta.slice(at, rows.min(delta.len() - at))).collect();
+    fn send(&mut self, index: usize, deltas: Vec<Delta>, emit: &mut Emit<'_>) -> Result<()> {
+        let (rows, most) = (rows_in(&deltas) as u64, self.environment.rows_that_fit().min(DEFAULT_STEP_ROWS));
+        self.rows_read += rows;
+        self.has_changed |= rows > 0;
         self.flow(emit, |mut all| {
             let (leaf, mut rest) = all.at(index);
-            leaf.rows_in += delta.len() as u64;
-            batches.chunks(most / rows).try_for_each(|some| rest.send(&mut leaf.outlet, some.to_vec(), None))
+            leaf.rows_in += rows;
+            portions(deltas, most).into_iter().try_for_each(|portion| rest.send(&mut leaf.outlet, portion, None))
         })
     }
 
@@ -319,6 +327,7 @@ impl Dataflow {
         self.steps += 1;
         self.rows_read += intake.rows as u64;
         self.has_changed |= intake.rows > 0;
+        self.was_looked_up &= intake.rows == 0;
         if intake.rows > 0 && self.at_end == AtEnd::Follow {
             self.warnings.tell_stall(&self.vertices, now);
         }
@@ -328,7 +337,7 @@ impl Dataflow {
                 let (leaf, mut rest) = all.at(index);
                 let Work::Scan(scan) = &mut leaf.work else { continue };
                 let (deltas, origins) = std::mem::take(&mut scan.ready);
-                let rows = super::rows_in(&deltas);
+                let rows = rows_in(&deltas);
                 leaf.rows_in += rows as u64;
                 leaf.tally.busy += busy.mul_f64(rows as f64 / intake.rows.max(1) as f64);
                 rest.send(&mut leaf.outlet, deltas, Some(Blame { origins: &origins, triage: &mut scan.triage }))?;
@@ -343,7 +352,7 @@ impl Dataflow {
 
     fn advance(&mut self, at_once: bool, emit: &mut Emit<'_>) -> Result<()> {
         let now = self.environment.clock.now();
-        self.pushed.0 = 0;
+        self.pushed = Default::default();
         self.flow(emit, |all| advance(all.vertices, all.pool, at_once, now, all.emit))?;
         // With the buffer out of the way, its rows go straight to `emit`.
         if let Some(mut net) = self.net.take() {

@@ -98,3 +98,27 @@ pub fn coalesce(deltas: Vec<Delta>) -> Result<Vec<Delta>> {
     }
     Ok(joined)
 }
+
+/// Cuts rows into portions of at most `most`, whose deltas are no larger than a batch.
+pub fn portions(deltas: Vec<Delta>, most: usize) -> Vec<Vec<Delta>> {
+    let longest = most.min(BATCH_ROWS);
+    if matches!(&deltas[..], [only] if only.len() <= longest) {
+        return vec![deltas];
+    }
+    let (mut portions, mut room) = (Vec::<Vec<Delta>>::new(), 0);
+    for delta in &deltas {
+        for start in (0..delta.len()).step_by(longest) {
+            let piece = delta.slice(start, longest.min(delta.len() - start));
+            let rows = piece.len();
+            match portions.last_mut() {
+                Some(portion) if rows <= room => portion.push(piece),
+                _ => {
+                    portions.push(vec![piece]);
+                    room = most;
+                }
+            }
+            room -= rows;
+        }
+    }
+    portions
+}

@@ -149,12 +149,16 @@ impl OneShot {
             Ok(goes_on)
         };
         for (index, feed, contents) in feeds {
-            for delta in contents() {
+            let (mut contents, mut gathered, mut rows) = (contents().peekable(), Vec::new(), 0);
+            while let Some(delta) = contents.next().transpose()? {
                 self.control.check()?;
-                let delta = delta?;
-                flow.push(index, &delta, emit)?;
-                if !feed.looked_up && !delta.is_empty() && !step(&mut flow, emit)? {
-                    return Ok(());
+                rows += delta.len();
+                gathered.push(delta);
+                if rows >= self.environment.rows_per_step() || contents.peek().is_none() {
+                    flow.push_all(index, &std::mem::take(&mut gathered), emit)?;
+                    if std::mem::take(&mut rows) > 0 && !feed.looked_up && !step(&mut flow, emit)? {
+                        return Ok(());
+                    }
                 }
             }
             flow.set_bounds(index, &vec![END; feed.bounds.max(1)]);

@@ -58,9 +58,13 @@ impl Environment {
         }
     }
 
-    /// The most rows of one step: fewer than `step_rows` where those would not fit in memory.
+    /// About how many rows can be under way at once within the memory limit.
+    pub fn rows_that_fit(&self) -> usize {
+        self.memory_limit().map_or(usize::MAX, |limit| (limit / 1024).max(1024))
+    }
+
     pub fn rows_per_step(&self) -> usize {
-        self.step_rows.min(self.memory_limit().map_or(usize::MAX, |limit| (limit / 1024).max(1024))).max(1)
+        self.step_rows.clamp(1, self.rows_that_fit())
     }
 }
 

@@ -19,7 +19,7 @@ use self::shard::Shard;
 use self::spill::Budget;
 use self::turn::{Task, Turn};
 use super::disk::Disk;
-use super::exchange::{Part, coalesce, merge, split, split_saved};
+use super::exchange::{Part, coalesce, merge, portions, split, split_saved};
 use super::saved::Changes;
 use super::{Environment, NodeStats, PARALLEL_ROWS, map_rows, rows_in};
 use crate::delta::Delta;
@@ -51,6 +51,8 @@ pub struct Shards {
     folder: Option<tempfile::TempDir>,
     pub dropped: Dropped,
     pub load: Load,
+    /// This step has brought enough rows for its end to be worth several threads.
+    is_large_step: bool,
     busy: Duration,
     peak_bytes: usize,
 }
@@ -81,18 +83,24 @@ impl Shards {
             folder: None,
             dropped: Dropped::default(),
             load: Load::default(),
+            is_large_step: false,
             busy: Duration::ZERO,
             peak_bytes: 0,
         })
     }
 
     pub fn step(&mut self, input: usize, deltas: Vec<Delta>, forward: &mut Forward<'_>) -> Result<()> {
+        if rows_in(&deltas) > self.budget.rows {
+            let portions = portions(deltas, self.budget.rows);
+            return portions.into_iter().try_for_each(|portion| self.step(input, portion, forward));
+        }
         if self.is_spilled() {
             return self.defer(input, deltas);
         }
         let (deltas, rows) = (coalesce(deltas)?, |delta: &Delta| delta.len() * (delta.batch.num_columns() + 2));
         self.load.values += deltas.iter().map(rows).sum::<usize>();
         let (count, is_large) = (deltas.len(), rows_in(&deltas) >= PARALLEL_ROWS);
+        self.is_large_step |= is_large;
         let tasks = self.distribute(input, deltas)?;
         let placed = self.work(tasks.into_iter().enumerate().collect(), is_large, forward)?;
         if !placed.is_empty() {
@@ -113,9 +121,7 @@ impl Shards {
             let has_moved = watermarks != self.watermarks;
             let due = self.shards.iter().enumerate().filter(|(_, shard)| has_moved || shard.must_advance);
             let tasks = due.map(|(shard, _)| (shard, [Task::Advance(watermarks.clone())].into())).collect();
-            // How much an advance will do is unknown, but a small state cannot give it much.
-            let is_large = self.shards.iter().map(|shard| shard.size.rows).sum::<usize>() >= PARALLEL_ROWS / 4
-                && (has_moved || self.load.values >= PARALLEL_ROWS);
+            let is_large = std::mem::take(&mut self.is_large_step) || (has_moved && watermarks.contains(&END));
             self.work(tasks, is_large, forward)?;
         } else if at_once || self.has_gathered_enough() {
             self.catch_up(&watermarks, forward)?;

@@ -26,12 +26,19 @@ pub struct Budget {
     pool: Arc<dyn MemoryPool>,
     reservation: MemoryReservation,
     limit: usize,
+    /// The most rows to take before looking at the memory again.
+    pub rows: usize,
 }
 
 impl Budget {
     pub fn new(id: &str, environment: &Environment) -> Self {
         let reservation = MemoryConsumer::new(id).register(&environment.memory);
-        Self { pool: environment.memory.clone(), reservation, limit: environment.memory_limit().unwrap_or(usize::MAX) }
+        Self {
+            pool: environment.memory.clone(),
+            reservation,
+            limit: environment.memory_limit().unwrap_or(usize::MAX),
+            rows: environment.rows_that_fit(),
+        }
     }
 }
 
