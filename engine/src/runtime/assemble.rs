@@ -89,7 +89,7 @@ pub fn assemble(
         vertices.push(Vertex {
             bounds: resumed(saved.map(|saved| &saved.bounds), bound_count(&node)),
             rows_in: saved.map_or(0, |saved| saved.rows_in),
-            outlet: Outlet { readers: Vec::new(), rows: saved.map_or(0, |saved| saved.rows_out) },
+            outlet: Outlet { rows: saved.map_or(0, |saved| saved.rows_out), ..Outlet::default() },
             tally: Tally { dropped, ..Tally::default() },
             node,
             inputs,

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 
 use super::assemble::{assemble, feeds_of, reads_clock, record};
+use super::balance::Balancer;
 use super::exchange::{coalesce, portions};
 use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
 use super::net::NetChanges;
 use super::scan::schedule::{self, Intake};
-use super::shards::{Load, Shards};
+use super::shards::Shards;
 use super::warnings::{Warnings, holder};
-use super::{AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, PARALLEL_ROWS, Reading, Saved, Stats, guarded, rows_in};
+use super::{AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, Reading, Saved, Stats, guarded, rows_in};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::{FeedSpec, Kind, Node};
@@ -22,8 +23,6 @@ use crate::time::{END, START, Time};
 
 /// How long to wait before asking again a source that has nothing yet.
 pub(super) const PENDING_PAUSE: Duration = Duration::from_millis(1);
-/// How much work in large steps is looked at before an operator is split among the threads.
-const BALANCE_AFTER: Duration = Duration::from_millis(15);
 
 /// Receives the root's rows.
 pub type Emit<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
@@ -57,8 +56,7 @@ pub struct Dataflow {
     pushed: (usize, Duration),
     /// Whether the last rows that it took were for the table of a lookup.
     was_looked_up: bool,
-    /// The time of the large steps since the operators' loads were last looked at.
-    unbalanced: Duration,
+    balancer: Balancer,
     rows_read: u64,
     rows_emitted: u64,
     has_changed: bool,
@@ -83,7 +81,7 @@ impl Dataflow {
             has_begun: false,
             pushed: Default::default(),
             was_looked_up: false,
-            unbalanced: Duration::ZERO,
+            balancer: Balancer::new(environment.pool.threads()),
             rows_read: saved.map_or(0, |saved| saved.rows_read),
             rows_emitted: saved.map_or(0, |saved| saved.rows_emitted),
             has_changed: !saved.is_some_and(is_same),
@@ -145,7 +143,9 @@ impl Dataflow {
             let Intake { rows, is_pending } = self.read(false, emit)?;
             let (rows, pushing) = (rows + self.pushed.0, self.pushed.1);
             self.advance(rows == 0 && !is_pending, emit)?;
-            self.balance(rows, pushing + began.elapsed())?;
+            if !self.has_ended() {
+                self.balancer.after_step(&mut self.vertices, rows, pushing + began.elapsed())?;
+            }
             Ok(match rows {
                 0 if is_pending => Status::Waiting,
                 _ if self.has_ended() => Status::Ended,
@@ -238,6 +238,14 @@ impl Dataflow {
     /// Warns of the rows left out since the last warning. Steps do so now and then, and at the end.
     pub fn warn(&mut self) {
         self.warnings.tell(&self.vertices);
+    }
+
+    /// Starts or stops logging the changes that pass between its operators.
+    pub fn trace(&mut self, on: bool) {
+        for index in 0..self.vertices.len() {
+            let heading = on.then(|| super::trace::heading(&self.vertices, index, &self.warnings.prefix));
+            self.vertices[index].outlet.trace = heading;
+        }
     }
 
     fn operator(&mut self, id: &str) -> Result<&mut Shards> {
@@ -364,26 +372,6 @@ impl Dataflow {
         } else if self.at_end == AtEnd::Follow {
             self.warnings.tell_now_and_then(&self.vertices, now);
         }
-        Ok(())
-    }
-
-    /// Splits the busiest operator among the threads when unsplit ones take most of the time of large steps. Until
-    /// then the other threads have enough to do in decoding and transforming.
-    fn balance(&mut self, rows: usize, elapsed: Duration) -> Result<()> {
-        let threads = self.environment.pool.threads();
-        let is_large = rows >= 2 * PARALLEL_ROWS && threads > 1 && !self.has_ended();
-        self.unbalanced = if is_large { self.unbalanced + elapsed } else { Duration::ZERO };
-        if is_large && self.unbalanced < BALANCE_AFTER {
-            return Ok(());
-        }
-        let mut all: Vec<&mut Shards> = self.vertices.iter_mut().filter_map(Vertex::shards_mut).collect();
-        let serial: Duration = all.iter().filter(|shards| shards.is_single()).map(|shards| shards.load.busy).sum();
-        if is_large && serial > std::mem::take(&mut self.unbalanced) / threads as u32 {
-            let busiest =
-                all.iter_mut().filter(|shards| shards.is_worth_splitting()).max_by_key(|shards| shards.load.busy);
-            busiest.filter(|shards| shards.load.busy > serial / 4).map_or(Ok(()), |shards| shards.reshard(threads))?;
-        }
-        all.into_iter().for_each(|shards| shards.load = Load::default());
         Ok(())
     }
 }

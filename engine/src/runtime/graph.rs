@@ -42,6 +42,8 @@ pub struct Outlet {
     /// Each vertex that reads them, and as which input. The root has none.
     pub readers: Vec<(usize, usize)>,
     pub rows: u64,
+    /// While its rows are being logged, what to call them.
+    pub trace: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -162,6 +164,9 @@ impl<'e> Downstream<'_, 'e> {
             return Ok(());
         }
         outlet.rows += rows_in(&deltas) as u64;
+        if let Some(heading) = &outlet.trace {
+            tracing::warn!(target: "tailrace::trace", "{}", super::trace::describe(heading, &deltas)?);
+        }
         let Some((&last, others)) = outlet.readers.split_last() else {
             return deltas.into_iter().try_for_each(&mut *self.emit);
         };

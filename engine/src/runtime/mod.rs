@@ -1,6 +1,7 @@
 //! Runs a plan: its steps, scans, shards and spill.
 
 mod assemble;
+mod balance;
 mod dataflow;
 mod disk;
 pub mod exchange;
@@ -16,6 +17,7 @@ mod shards;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod warnings;
 mod watermark;
 

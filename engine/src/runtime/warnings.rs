@@ -13,7 +13,7 @@ const INTERVAL: Time = 30 * SECOND;
 
 #[derive(Debug, Default)]
 pub struct Warnings {
-    prefix: String,
+    pub prefix: String,
     /// For each vertex, the late, timeless and skipped rows that it had when it was last warned of.
     told: Vec<[u64; 3]>,
     next_due: Time,

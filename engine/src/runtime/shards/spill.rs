@@ -65,7 +65,7 @@ impl Shards {
     /// Half the limit is left for rows under way, growing tables and DataFusion's own operators. A small state stays,
     /// since moving it would free little.
     pub(super) fn is_short_of_memory(&self) -> bool {
-        let Budget { pool, reservation, limit } = &self.budget;
+        let Budget { pool, reservation, limit, .. } = &self.budget;
         reservation.size() > limit / 16 && pool.reserved() > limit / 2
     }
 

@@ -119,3 +119,26 @@ fn a_panic_becomes_an_error() {
         matches!(replay(&root, &environment(1, 10)), Err(error @ Error::Internal(_)) if error.message().contains("on purpose"))
     );
 }
+
+#[test]
+fn a_trace_shows_the_first_changes() {
+    let changes = Delta::weighted(batch(&[(0, None, 7); 32]), vec![-1; 32]);
+    let text = trace::describe("heading", &[changes.slice(0, 1), changes]).unwrap();
+    assert!(
+        text.starts_with("heading\n  -1 (a key that is long 0, NULL, 7)\n") && text.ends_with("and 3 more"),
+        "{text}"
+    );
+}
+
+#[test]
+fn splitting_a_busy_operator_keeps_its_state() {
+    let root = counter(&scan(&random_source(3, 300, 20), 5));
+    let (mut flow, mut output) =
+        (Dataflow::new(&root, &environment(2, 100), Reading::default(), None).unwrap(), Vec::new());
+    flow.step(&mut into(&mut output)).unwrap();
+    flow.vertices[1].shards_mut().unwrap().load.busy = std::time::Duration::from_secs(1);
+    balance::Balancer::new(2).after_step(&mut flow.vertices, 100_000, std::time::Duration::from_secs(1)).unwrap();
+    assert!(!flow.vertices[1].shards_mut().unwrap().is_single());
+    output.extend(drain(&mut flow).unwrap());
+    assert_eq!(rows(&output), rows(&replay(&root, &environment(1, 1000)).unwrap()));
+}
