@@ -146,6 +146,12 @@ impl Error {
         self
     }
 
+    /// Changes the message, to keep something out of it.
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.details().message = reword(self.message());
+        self
+    }
+
     /// Points at `span`, unless the error already points at something more exact.
     pub(crate) fn at(mut self, span: Span) -> Self {
         let details = self.details();

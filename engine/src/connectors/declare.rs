@@ -4,15 +4,61 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{Options, Source, SourcePolicy};
+use super::{BadRows, Options, Resolver, Source, SourcePolicy, Start, file, text};
 use crate::error::{Error, Result};
 use crate::pool::Pool;
+
+/// The options that every source takes.
+pub const COMMON: [&str; 6] = ["connector", "on_error", "rejects", "max_jump", "idle_timeout", "start"];
+
+#[derive(Clone, Copy)]
+enum Connector {
+    File,
+    Stdin,
+}
 
 /// Checks the options and declares their source.
 ///
 /// `columns` are the stored columns. With them no input is touched, so a source can be declared again after its files
-/// have gone. Without them they are inferred: the source's schema less its hidden columns, to be passed next time.
-pub fn source(options: &Options, columns: Option<SchemaRef>, pool: &Pool) -> Result<(Arc<dyn Source>, SourcePolicy)> {
-    let _ = (options, columns, pool);
-    Err(Error::sql("no connector reads this source"))
+/// have gone. Without them they are inferred: the source's schema less its hidden columns, to be passed next time with
+/// its metadata.
+pub fn source(
+    options: &Options,
+    columns: Option<SchemaRef>,
+    resolver: &Resolver,
+    pool: &Pool,
+) -> Result<(Arc<dyn Source>, SourcePolicy)> {
+    let connector = options.choice("connector", &[("file", Connector::File), ("stdin", Connector::Stdin)])?;
+    let policy = policy(options)?;
+    let skips = policy.bad_rows != BadRows::Fail;
+    let source: Arc<dyn Source> = match connector.unwrap_or(Connector::File) {
+        Connector::File => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
+        Connector::Stdin => Arc::new(file::Stdin::declare(options, columns, skips)?),
+    };
+    Ok((source, policy))
+}
+
+fn policy(options: &Options) -> Result<SourcePolicy> {
+    let rejects = options.written("rejects").map(String::from);
+    let bad_rows = match options.choice("on_error", &[("fail", false), ("skip", true)])? {
+        Some(true) => BadRows::Skip { rejects },
+        _ if rejects.is_none() => BadRows::Fail,
+        _ => {
+            let error = Error::sql("rejects keeps the rows that are skipped, but none are");
+            return Err(error.with_hint("add on_error = 'skip'").at(options.span("rejects")));
+        }
+    };
+    let start = options.parsed("start", "'earliest', 'latest' or a timestamp", |text| match &*text.to_lowercase() {
+        "earliest" => Some(Start::Earliest),
+        "latest" => Some(Start::Latest),
+        _ => text::parse_instant(text).map(Start::At),
+    })?;
+    let (max_jump, idle_timeout) = (options.duration("max_jump")?, options.duration("idle_timeout")?);
+    Ok(SourcePolicy { bad_rows, max_jump, idle_timeout, start: start.unwrap_or_default() })
+}
+
+impl From<text::Problem> for Error {
+    fn from(problem: text::Problem) -> Self {
+        problem.hint.into_iter().fold(Self::data(problem.reason), Self::with_hint)
+    }
 }

@@ -1,10 +1,12 @@
 //! Sources and sinks: everything that reads or writes outside the database.
 
 mod declare;
+mod file;
 mod location;
 mod options;
 mod sinks;
 mod source;
+mod text;
 
 pub use declare::source;
 #[cfg(test)]
