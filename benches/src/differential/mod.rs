@@ -34,7 +34,8 @@ pub struct Tally {
 fn sorted_rows(batches: &[RecordBatch]) -> Vec<Vec<Option<i64>>> {
     let mut rows = Vec::new();
     for batch in batches {
-        let mut columns: Vec<_> = batch.columns().iter().map(|column| column.as_primitive::<Int64Type>().iter()).collect();
+        let mut columns: Vec<_> =
+            batch.columns().iter().map(|column| column.as_primitive::<Int64Type>().iter()).collect();
         rows.extend((0..batch.num_rows()).map(|_| columns.iter_mut().map(|column| column.next().flatten()).collect()));
     }
     rows.sort();

@@ -58,14 +58,16 @@ impl Generator {
             format!("var_pop({x})"),
             format!("median(CAST({x} AS DOUBLE))"),
         ]);
-        let filter = if self.0.random_bool(0.2) { format!(" FILTER (WHERE {})", self.condition("")) } else { String::new() };
+        let filter =
+            if self.0.random_bool(0.2) { format!(" FILTER (WHERE {})", self.condition("")) } else { String::new() };
         // An odd offset keeps every exact result away from where rounding could go either way.
         format!("CAST(floor({call}{filter} + 0.0123) AS BIGINT)")
     }
 
     fn window_function(&mut self) -> String {
         let (key, x) = (self.column(""), self.column(""));
-        let (by_one, by_all) = (format!("PARTITION BY {key} ORDER BY {x}"), format!("PARTITION BY {key} ORDER BY c DESC, a, b"));
+        let (by_one, by_all) =
+            (format!("PARTITION BY {key} ORDER BY {x}"), format!("PARTITION BY {key} ORDER BY c DESC, a, b"));
         let call = self.pick(&[
             format!("row_number() OVER ({by_all})"),
             format!("rank() OVER ({by_one})"),
@@ -112,10 +114,19 @@ impl Generator {
         let shallower = self.0.random_range(0..=depth);
         let (from, other, n) = (self.relation(depth), self.relation(shallower), self.number());
         match self.0.random_range(0..15) {
-            0 => format!("SELECT {} AS a, b, {} AS c FROM {from} t WHERE {}", self.scalar(""), self.scalar(""), self.condition("")),
+            0 => format!(
+                "SELECT {} AS a, b, {} AS c FROM {from} t WHERE {}",
+                self.scalar(""),
+                self.scalar(""),
+                self.condition("")
+            ),
             1 | 2 => {
                 let having = self.pick(&["", "HAVING count(*) > 1"]);
-                format!("SELECT a, {} AS b, {} AS c FROM {from} t GROUP BY a {having}", self.aggregate(), self.aggregate())
+                format!(
+                    "SELECT a, {} AS b, {} AS c FROM {from} t GROUP BY a {having}",
+                    self.aggregate(),
+                    self.aggregate()
+                )
             }
             3 => format!("SELECT count(*) AS a, {} AS b, {} AS c FROM {from} t", self.aggregate(), self.aggregate()),
             4 => format!("SELECT a, b, sum(c) AS c FROM {from} t GROUP BY {} (a, b)", self.pick(&["ROLLUP", "CUBE"])),
@@ -130,9 +141,17 @@ impl Generator {
                 format!("SELECT DISTINCT a, b % 2 AS b, c / 3 AS c FROM {from} t"),
                 format!("SELECT a, unnest([b, c]) AS b, c FROM {from} t"),
             ]),
-            12 => format!("SELECT a, b, c FROM {from} t ORDER BY b DESC, a, c LIMIT {} OFFSET {}", n + 1, self.number() / 2),
+            12 => format!(
+                "SELECT a, b, c FROM {from} t ORDER BY b DESC, a, c LIMIT {} OFFSET {}",
+                n + 1,
+                self.number() / 2
+            ),
             13 => {
-                let rank = self.pick(&["row_number() OVER (PARTITION BY a ORDER BY c, b)", "rank() OVER (ORDER BY b DESC)", "dense_rank() OVER (PARTITION BY b ORDER BY a)"]);
+                let rank = self.pick(&[
+                    "row_number() OVER (PARTITION BY a ORDER BY c, b)",
+                    "rank() OVER (ORDER BY b DESC)",
+                    "dense_rank() OVER (PARTITION BY b ORDER BY a)",
+                ]);
                 format!("SELECT a, b, c FROM {from} t QUALIFY {rank} <= {n}")
             }
             _ => format!("SELECT a, b, {} AS c FROM {from} t", self.window_function()),
@@ -143,13 +162,18 @@ impl Generator {
         let (table, condition) = (self.pick(&["keyed", "bag"]), self.condition(""));
         match self.0.random_range(0..6) {
             0 => format!("DELETE FROM {table} WHERE {condition} AND {}", self.condition("")),
-            1 | 2 => format!("UPDATE {table} SET {} = ({} + 1) % 5 WHERE {condition}", self.pick(&["b", "c"]), self.scalar("")),
+            1 | 2 => format!(
+                "UPDATE {table} SET {} = ({} + 1) % 5 WHERE {condition}",
+                self.pick(&["b", "c"]),
+                self.scalar("")
+            ),
             3 => {
                 let (key, b, c) = (self.0.random_range(0..8), self.value(), self.value());
                 format!("INSERT INTO keyed VALUES ({key}, {b}, {c}) ON CONFLICT (a) DO UPDATE SET b = excluded.b")
             }
             _ => {
-                let rows: Vec<_> = (0..2).map(|_| format!("({}, {}, {})", self.value(), self.value(), self.value())).collect();
+                let rows: Vec<_> =
+                    (0..2).map(|_| format!("({}, {}, {})", self.value(), self.value(), self.value())).collect();
                 format!("INSERT INTO bag VALUES {}", rows.join(", "))
             }
         }

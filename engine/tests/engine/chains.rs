@@ -123,7 +123,8 @@ fn link(which: usize, input: Chain, other: &[Row], random: &mut StdRng) -> Chain
     let (from, rows) = (format!("({}) a", input.sql), &input.rows);
     let (size, advance, grace) = (random.random_range(1..12), random.random_range(1..7), random.random_range(0..4));
     let hopping = format!("HOPPING (SIZE {size} SECONDS, ADVANCE BY {advance} SECONDS, GRACE PERIOD {grace} SECONDS)");
-    let totals = |window: &str| format!("SELECT k, window_start AS ts, sum(v) AS v FROM {from} WINDOW {window} GROUP BY k");
+    let totals =
+        |window: &str| format!("SELECT k, window_start AS ts, sum(v) AS v FROM {from} WINDOW {window} GROUP BY k");
     let windowed = |advance: i64| {
         let per_key = by_key(in_order(labelled(rows, size, advance, grace)));
         let total = |rows: &[Row]| summed(rows, rows[0].ts.unwrap());
@@ -142,7 +143,8 @@ fn link(which: usize, input: Chain, other: &[Row], random: &mut StdRng) -> Chain
             (totals(&window), by_key(on_time(rows, grace)).flat_map(sessions).collect())
         }
         3 => {
-            let chunks = |rows: Vec<Row>| rows.chunks(3).map(|rows| summed(rows, rows[0].ts.unwrap())).collect::<Vec<_>>();
+            let chunks =
+                |rows: Vec<Row>| rows.chunks(3).map(|rows| summed(rows, rows[0].ts.unwrap())).collect::<Vec<_>>();
             (totals("TUMBLING (SIZE 3 ROWS)"), by_key(on_time(rows, 0)).flat_map(chunks).collect())
         }
         4 | 5 => {
@@ -157,7 +159,8 @@ fn link(which: usize, input: Chain, other: &[Row], random: &mut StdRng) -> Chain
             let earlier = on_time(other, 0);
             let latest = |a: &Row| earlier.iter().rfind(|b| a.k.is_some() && a.k == b.k && b.ts <= a.ts).copied();
             let pairs = on_time(rows, 0).into_iter().filter_map(|a| Some(Row { v: a.v + latest(&a)?.v, ..a }));
-            let sql = format!("SELECT a.k, a.ts, a.v + b.v AS v FROM {from} ASOF JOIN other b ON a.k = b.k AND a.ts >= b.ts");
+            let sql =
+                format!("SELECT a.k, a.ts, a.v + b.v AS v FROM {from} ASOF JOIN other b ON a.k = b.k AND a.ts >= b.ts");
             (sql, pairs.collect())
         }
         7 => {
@@ -165,7 +168,8 @@ fn link(which: usize, input: Chain, other: &[Row], random: &mut StdRng) -> Chain
                 let sum = |last: usize| summed(&rows[last.saturating_sub(2)..=last], rows[last].ts.unwrap());
                 (0..rows.len()).map(sum).collect::<Vec<_>>()
             };
-            let sql = format!("SELECT k, ts, sum(v) OVER (PARTITION BY k ORDER BY ts ROWS 2 PRECEDING) AS v FROM {from}");
+            let sql =
+                format!("SELECT k, ts, sum(v) OVER (PARTITION BY k ORDER BY ts ROWS 2 PRECEDING) AS v FROM {from}");
             (sql, by_key(on_time(rows, 0)).flat_map(sums).collect())
         }
         8 => {
@@ -182,7 +186,9 @@ fn link(which: usize, input: Chain, other: &[Row], random: &mut StdRng) -> Chain
             return keeping_order(sql, running_sums(input.rows), false);
         }
         9 | 10 => {
-            let sql = format!("SELECT k, ts, running_sum AS v FROM {from} CALL running_sum(v) OVER (PARTITION BY k ORDER BY ts)");
+            let sql = format!(
+                "SELECT k, ts, running_sum AS v FROM {from} CALL running_sum(v) OVER (PARTITION BY k ORDER BY ts)"
+            );
             return keeping_order(sql, running_sums(on_time(rows, 0)), false);
         }
         11 => {
@@ -205,10 +211,13 @@ fn run(setup: &str, query: &str, random: &mut StdRng) -> Vec<Values> {
     let batches = db.query(query).wait().and_then(|rows| rows.batches().wait());
     let mut rows = Vec::new();
     for batch in batches.unwrap_or_else(|error| panic!("{query}\n{error}")) {
-        let number = |name: &str, row: usize| batch[name].as_primitive::<Int64Type>().slice(row, 1).iter().next().flatten();
+        let number =
+            |name: &str, row: usize| batch[name].as_primitive::<Int64Type>().slice(row, 1).iter().next().flatten();
         for row in 0..batch.num_rows() {
             let values = (number("k", row), number("t", row), number("v", row).unwrap());
-            let op = batch.column_by_name("_op").map(|op| tailrace::arrow::util::display::array_value_to_string(op, row).unwrap());
+            let op = batch
+                .column_by_name("_op")
+                .map(|op| tailrace::arrow::util::display::array_value_to_string(op, row).unwrap());
             match op.as_deref() {
                 Some("-") => drop(rows.swap_remove(rows.iter().position(|there| *there == values).expect(query))),
                 _ => rows.push(values),
@@ -221,7 +230,8 @@ fn run(setup: &str, query: &str, random: &mut StdRng) -> Vec<Values> {
 
 fn check(seed: u64, links: &[usize]) {
     let (mut random, folder) = (StdRng::seed_from_u64(seed), tempfile::tempdir().unwrap());
-    let ((first, rows), (second, other)) = (source("s", folder.path(), &mut random), source("other", folder.path(), &mut random));
+    let ((first, rows), (second, other)) =
+        (source("s", folder.path(), &mut random), source("other", folder.path(), &mut random));
     let setup = format!("{first} {second} CREATE TABLE kept (id BIGINT); INSERT INTO kept VALUES (1), (2);");
     let start = Chain { sql: "SELECT k, ts, v FROM s".into(), rows, mixed: false };
     let chain = links.iter().fold(start, |chain, &which| link(which, chain, &other, &mut random));
