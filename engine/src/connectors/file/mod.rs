@@ -12,6 +12,8 @@ mod piece;
 mod plan;
 mod reader;
 mod stdin;
+#[cfg(test)]
+mod tests;
 mod textual;
 mod types;
 

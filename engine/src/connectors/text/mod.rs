@@ -7,6 +7,8 @@
 mod cells;
 mod convert;
 mod csv;
+#[cfg(any(test, fuzzing))]
+mod exercise;
 mod guess;
 mod json;
 mod layout;
@@ -19,6 +21,8 @@ mod survey;
 
 pub use cells::{Flaw, decoded};
 pub use convert::{Refusal, Spelling, is_readable, read_words};
+#[cfg(any(test, fuzzing))]
+pub use exercise::exercise;
 pub use guess::word_type;
 pub use layout::{Layout, Syntax};
 pub use moment::{Order, TimeFormat, parse_instant};

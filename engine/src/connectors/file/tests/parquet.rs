@@ -1,0 +1,104 @@
+//! Parquet from other writers, casts, and skipping by time.
+
+use ::parquet::arrow::ArrowWriter;
+use ::parquet::file::properties::WriterProperties;
+use arrow::array::{ArrayRef, Int64Array, TimestampMillisecondArray};
+
+use super::*;
+
+pub const PANDAS: &[u8] = include_bytes!("fixtures/pandas.parquet");
+pub const POLARS: &[u8] = include_bytes!("fixtures/polars.parquet");
+const DUCKDB: &[u8] = include_bytes!("fixtures/duckdb.parquet");
+const INT96: &[u8] = include_bytes!("fixtures/int96.parquet");
+const INT96_NANOS: &[u8] = include_bytes!("fixtures/int96_nanos.parquet");
+
+/// A file in which `n` counts the rows and `ts` is as many milliseconds.
+pub fn counting(rows: std::ops::Range<i64>, group_rows: usize) -> Vec<u8> {
+    let n: ArrayRef = Arc::new(Int64Array::from_iter_values(rows.clone()));
+    let batch =
+        RecordBatch::try_from_iter([("n", n), ("ts", Arc::new(TimestampMillisecondArray::from_iter_values(rows)))])
+            .unwrap();
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(group_rows)).build();
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn each_writer_keeps_its_types() {
+    let pandas = Folder::of("a.parquet", PANDAS);
+    assert_eq!(pandas.schema(), "ts Timestamp(ns, \"Europe/Berlin\"); kind Utf8View; n Int32; blank Utf8View");
+    assert_eq!(pandas.rows(), ["2024-05-13T10:00:00+02:00|a|1|∅", "2024-05-13T11:00:00.500+02:00|∅|∅|∅"]);
+    let polars = Folder::of("a.parquet", POLARS).rows();
+    assert_eq!(polars, ["2024-05-13T10:00:00|b|2.5|[x, y]|{id: 1, name: Ann}", "2024-05-13T11:00:00.500|c|3.0|[]|∅"]);
+    let duckdb = Folder::of("no-extension", DUCKDB).rows();
+    assert_eq!(duckdb, ["7|2024-05-13T12:00:00|1.25|9999-12-31|{name: Bob, age: 40}|[z]|{k: 1}"]);
+}
+
+#[test]
+fn writers_mix_in_one_folder() {
+    let folder = Folder::of("1.parquet", PANDAS).and("2.parquet", POLARS).and("3.parquet", DUCKDB);
+    let rows = folder.rows();
+    assert_eq!(rows[0], "2024-05-13T10:00:00+02:00|a|1.0|∅|∅|∅|∅|∅|∅");
+    assert_eq!(rows[2], "2024-05-13T12:00:00+02:00|b|2.5|∅|[x, y]|{id: 1, name: Ann, age: ∅}|∅|∅|∅");
+    assert_eq!(rows[4], "2024-05-13T14:00:00+02:00|∅|7.0|∅|[z]|{id: ∅, name: Bob, age: 40}|1.25|9999-12-31|{k: 1}");
+}
+
+#[test]
+fn int96_neither_wraps_nor_loses_digits() {
+    let far = Folder::of("a.parquet", INT96);
+    assert_eq!(far.rows(), ["0001-01-01T00:00:00", "2024-05-13T11:00:00.500", "∅", "9999-12-31T00:00:00"]);
+    let narrow = far.declaring("ts Timestamp(ns)").rows();
+    assert_eq!(
+        narrow[1..],
+        ["2024-05-13T11:00:00.500", "∅", "!4 ts: TIMESTAMP(9) cannot hold '9999-12-31T00:00:00Z' exactly"]
+    );
+    assert_eq!(Folder::of("a.parquet", INT96_NANOS).rows(), ["2024-05-13T10:00:00.000000001"]);
+}
+
+#[test]
+fn declared_types_are_cast_exactly() {
+    let polars = |columns| Folder::of("a.parquet", POLARS).declaring(columns);
+    assert_eq!(polars("n Int32").rows(), ["!1 n: INTEGER cannot hold '2.5' exactly", "3"]);
+    assert_eq!(
+        polars("ts Timestamp(s)").rows()[1],
+        "!2 ts: TIMESTAMP(0) cannot hold '2024-05-13T11:00:00.500' exactly"
+    );
+    assert_eq!(polars("who Utf8; n Decimal128(3, 1)").rows(), ["{\"id\":1,\"name\":\"Ann\"}|2.5", "∅|3.0"]);
+    polars("n Timestamp(ns)").fails(&["a.parquet", "column n", "computed column"]);
+    assert!(Folder::of("a.parquet", DUCKDB).declaring("until Timestamp(ns)").rows()[0].starts_with("!1 until"));
+    let folder = polars("n Int32; kind Utf8").with("on_error", "skip");
+    let Read::Rows(chunk) = folder.open(|request| request.columns = vec![1]).unwrap().read(0, 9).unwrap() else {
+        panic!()
+    };
+    assert_eq!(render(&chunk.batch), ["c"]);
+    assert!(chunk.bad[0].text.contains("\"name\":\"Ann\""), "{}", chunk.bad[0].text);
+}
+
+#[test]
+fn row_groups_outside_the_time_range_are_skipped() {
+    let folder = Folder::of("a.parquet", counting(0..100, 10));
+    let ranged = |request: &mut ReadRequest| {
+        (request.columns, request.time_range) = (vec![0], Some((1, 29_000_000, 50_000_000)))
+    };
+    assert_eq!(drain(&mut *folder.open(ranged).unwrap()).unwrap(), (20..50).map(|n| n.to_string()).collect::<Vec<_>>());
+    assert_eq!(drain(&mut *folder.open(|request| request.columns.clear()).unwrap()).unwrap().len(), 100);
+}
+
+#[test]
+fn an_object_store_reads_like_a_folder() {
+    let folder = Folder::new().with("path", "s3://bucket/in/*/*");
+    folder.resolver.register("s3://bucket", Arc::new(object_store::memory::InMemory::new()));
+    let put = |name: &str, bytes: Vec<u8>| {
+        folder.resolver.resolve(&format!("s3://bucket/in/{name}")).unwrap().put(bytes.into()).unwrap()
+    };
+    put("k=1/a.parquet", counting(0..2, 1));
+    put("k=2/b.csv", b"n\n7".into());
+    let mut reader = folder.open(|request| (request.columns, request.follow) = (vec![0, 2], true)).unwrap();
+    assert_eq!(drain(&mut *reader).unwrap(), ["0|1", "1|1", "7|2"]);
+    put("k=1/a.parquet", counting(5..7, 1));
+    assert_mentions(
+        drain(&mut *folder.open(|request| request.position = Some(reader.position())).unwrap()),
+        &["s3://bucket/in/k=1/a.parquet", "replaced"],
+    );
+}
