@@ -111,9 +111,7 @@ pub fn survey(mut text: Text, syntax: Option<Syntax>, formats: &Formats, budget:
             break;
         }
     }
-    if text.has_ended && !text.is_cut_short {
-        blocks.push((std::mem::take(&mut text.rest), true));
-    } else if let Some(file) = probed {
+    if let Some(file) = probed.filter(|_| !text.has_ended) {
         let probes = (budget / 2 / HEAD_BYTES as u64).clamp(1, PROBES);
         for probe in 1..=probes {
             let end = file.size() - (file.size() - text.cursor.offset) / probes * (probes - probe);
@@ -122,6 +120,9 @@ pub fn survey(mut text: Text, syntax: Option<Syntax>, formats: &Formats, budget:
         }
     }
     look(blocks)?;
+    if text.has_ended && !text.is_cut_short {
+        survey.merge_last(Survey::of(layout, &text.rest, true, &formats.settings));
+    }
     Ok(Found::of(&survey, layout, formats))
 }
 

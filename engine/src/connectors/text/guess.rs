@@ -37,7 +37,7 @@ pub enum Seen {
     Text,
     /// A number that is more likely something else when there are no others: `555 123 456`, `10.100.200.250`, `(1)`.
     Doubtful,
-    NullWord,
+
     DecimalPoint,
     DecimalComma,
     DayFirst,
@@ -132,7 +132,6 @@ impl Guess {
     #[inline]
     fn scalar(&mut self, cell: Cell, value: &[u8], settings: &Settings) -> Option<Seen> {
         if settings.is_null(value) {
-            self[NullWord] += u64::from(!value.is_empty() || cell.is_json_string());
             return None;
         }
         if let Some(format @ TimeFormat::Pattern { .. }) = &settings.time_format

@@ -318,9 +318,7 @@ impl Framing {
     pub fn whole_records(self, bytes: &[u8]) -> usize {
         match self {
             Self::Lines(newline) => memchr::memrchr(newline, bytes).map_or(0, |at| at + 1),
-            _ => {
-                std::iter::successors(Some(0), |&at| balanced(bytes, self.skip_between(bytes, at))).last().unwrap_or(0)
-            }
+            _ => std::iter::successors(Some(0), |&at| extent(bytes, self.skip_between(bytes, at))).last().unwrap_or(0),
         }
     }
 
@@ -355,8 +353,7 @@ impl Framing {
             at = read.unwrap_or_else(|fault| {
                 let end = match block[start] {
                     _ if by_line => start + bytes[start..].trim_ascii_end().len(),
-                    b'{' => balanced(block, start).unwrap_or(block.len()),
-                    _ => find(block, start, [b'{']),
+                    _ => extent(block, start).unwrap_or(block.len()),
                 };
                 table.flaws.push(Flaw { row, problem: fault.problem(&block[..end]) });
                 for (column, _) in table.columns.iter_mut().zip(&keys.filled).filter(|(_, filled)| **filled > row) {
@@ -372,8 +369,11 @@ impl Framing {
     }
 }
 
-/// The place after the next object, going only by its braces and strings.
-fn balanced(bytes: &[u8], mut at: usize) -> Option<usize> {
+/// The place after the object at `at`, going only by its braces and strings; for anything else, the next object.
+fn extent(bytes: &[u8], mut at: usize) -> Option<usize> {
+    if *bytes.get(at)? != b'{' {
+        return Some(find(bytes, at, [b'{'])).filter(|&next| next < bytes.len());
+    }
     let (mut depth, mut in_string) = (0_usize, false);
     loop {
         at = if in_string { find(bytes, at, [b'"', b'\\']) } else { find(bytes, at, [b'"', b'{', b'}']) };

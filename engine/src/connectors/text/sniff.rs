@@ -183,7 +183,13 @@ impl<'a> Sample<'a> {
             is_comment || (self.filled(row) * 2 <= full.unwrap_or(0) && !names_index)
         };
         let is_header = |index: usize| self.typed(&self.rows[index]) == 0 && self.heads_values(index);
-        let top = self.rows.iter().position(|row| !is_slight(row)).unwrap_or(0);
+        let mut top = self.rows.iter().position(|row| !is_slight(row)).unwrap_or(0);
+        // Names of groups of columns stand above a fuller row of names.
+        if self.rows.get(top + 1).is_some_and(|below| self.filled(below) > self.filled(&self.rows[top]))
+            && is_header(top + 1)
+        {
+            top += 1;
+        }
         // Notes as wide as the table are told from it by the blank line under them.
         let after_notes = (top + 1..self.rows.len()).find(|&index| self.rows[index].follows_blank);
         if let Some(index) = after_notes.filter(|&index| {

@@ -10,7 +10,7 @@ use super::{Mark, Problem, Settings, json, shown};
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
     columns: Vec<(String, Guess)>,
-    pub rows: usize,
+
     /// The first malformed record.
     pub flaw: Option<Problem>,
 }
@@ -39,13 +39,27 @@ impl Survey {
             // A separator at the end of every line makes no column.
             while columns.len() > csv.required && columns.pop_if(|(_, guess)| guess.values() == 0).is_some() {}
         }
-        let rows = table.records.len() - table.flaws.len();
-        Self { columns, rows, flaw: table.flaws.into_iter().next().map(|flaw| flaw.problem) }
+
+        Self { columns, flaw: table.flaws.into_iter().next().map(|flaw| flaw.problem) }
+    }
+
+    /// Adds a last line that has no line end, unless it seems to stop in the middle of a date.
+    pub fn merge_last(&mut self, last: Self) {
+        let is_dated = |guess: &Guess| guess.data_type(Spelling::default()).is_temporal();
+        let is_cut = match (self.columns.last(), last.columns.last()) {
+            (Some((name, before)), Some((same, now))) => {
+                name == same && is_dated(before) && now.values() > 0 && !is_dated(now)
+            }
+            _ => false,
+        };
+        if !is_cut {
+            self.merge(last);
+        }
     }
 
     pub fn merge(&mut self, other: Self) {
         merge_named(&mut self.columns, other.columns);
-        self.rows += other.rows;
+
         self.flaw = self.flaw.take().or(other.flaw);
     }
 
@@ -76,11 +90,6 @@ impl Finding<'_> {
     /// `Null` where no value was seen.
     pub fn data_type(&self) -> DataType {
         self.guess.data_type(self.spelling)
-    }
-
-    /// Whether only a spelling of NULL was seen, which in a column of text is a value.
-    pub fn has_only_null_words(&self) -> bool {
-        self.guess.values() == 0 && self.guess[Seen::NullWord] > 0
     }
 
     /// The value that makes text of what is otherwise numbers or dates, if there are only a few such.

@@ -171,6 +171,11 @@ fn types_widen_across_files_and_far_into_one() {
 }
 
 #[test]
+fn a_half_written_date_does_not_make_its_column_text() {
+    assert_eq!(csv("v,d\n1,2024-05-13\n2,2024-0").schema(), "v Int64; d Date32");
+}
+
+#[test]
 fn objects_and_arrays_are_structs_and_lists_or_text() {
     let text = "{\"o\": {\"a\": 1, \"l\": [{\"x\": 1}]}, \"m\": [1]}\n{\"o\": {\"a\": 2.5, \"l\": []}, \"m\": {\"k\": 1}}\n{}\n";
     assert_eq!(json(text).rows(), ["{a: 1.0, l: [{x: 1}]}|[1]", "{a: 2.5, l: []}|{\"k\": 1}", "∅|∅"]);
