@@ -1,6 +1,228 @@
-//! The catalog, tables, commits, jobs and their scheduler, and every statement.
+//! The catalog, tables, commits, jobs and their scheduler, and every statement. All of it is synchronous.
+//!
+//! Locks are taken in this order: `snapshot_turn`, `state`, and then any of the small ones.
 
+mod catalog;
+mod connection;
+mod cursor;
+mod ddl;
+mod define;
+mod feed;
+mod inputs;
+mod inspect;
+mod job;
+mod lookup;
+mod output;
+mod query;
+mod rebuild;
+mod record;
+mod recovery;
+mod scheduler;
+mod show;
+mod snapshot;
+mod state;
+mod task;
 pub mod threads;
 mod watch;
+mod write;
 
-pub use watch::Watch;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use chrono::{DateTime, Utc};
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use self::catalog::Catalog;
+pub use self::connection::{Answer, Connection, Reply};
+pub use self::cursor::Cursor;
+use self::scheduler::Alarm;
+pub use self::show::{snapshot_table, table};
+use self::state::State;
+pub use self::watch::Watch;
+use crate::api::{JobInfo, Mode, Options};
+use crate::connectors::{self, Resolver, Sink, SinkRequest, Source, SourcePolicy};
+use crate::error::Result;
+use crate::pool::Pool;
+use crate::runtime::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
+use crate::storage::Storage;
+use crate::time::{SECOND, Time};
+
+/// An open database.
+pub struct Engine {
+    options: Options,
+    session: SessionState,
+    environment: Environment,
+    resolver: Resolver,
+    settings: Mutex<Settings>,
+    /// `None` in memory, and after closing.
+    storage: Mutex<Option<Arc<Storage>>>,
+    snapshot_turn: Mutex<()>,
+    state: Mutex<State>,
+    /// Signalled, with `state`, when a feed may have more for a named subscriber.
+    has_moved: Condvar,
+    /// The catalog and the jobs as they were last seen, for callers that should not wait for `state`.
+    catalog: Mutex<Arc<Catalog>>,
+    board: Mutex<Vec<JobInfo>>,
+    row_ids: AtomicU64,
+    object_ids: AtomicU64,
+    /// The running statements.
+    watches: Mutex<Vec<Weak<Watch>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    job_alarm: Alarm,
+    snapshot_alarm: Alarm,
+}
+
+/// What `SET` changes.
+#[derive(Debug, Clone, Copy)]
+struct Settings {
+    step_rows: usize,
+    snapshot_interval: Duration,
+    trace_changes: bool,
+}
+
+pub fn time_of(moment: DateTime<Utc>) -> Time {
+    Time::from(moment.timestamp()) * SECOND + Time::from(moment.timestamp_subsec_nanos())
+}
+
+pub fn moment_of(time: Time) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp(time.div_euclid(SECOND).try_into().ok()?, time.rem_euclid(SECOND) as u32)
+}
+
+impl Engine {
+    pub fn open(options: Options) -> Result<Arc<Self>> {
+        let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let mut runtime = RuntimeEnvBuilder::new();
+        if let Some(bytes) = options.memory_limit {
+            runtime = runtime.with_memory_pool(Arc::new(GreedyMemoryPool::new(bytes)));
+        }
+        let runtime = runtime.build_arc()?;
+        let environment = Environment { memory: runtime.memory_pool.clone(), ..Environment::new(Pool::new(threads)) };
+        let mut session = crate::plan::session(runtime, threads)?;
+        options.extensions.register_functions(&mut session)?;
+        let resolver = options.resolver();
+        let open = |location: &String| Storage::open(&resolver.resolve(location)?).map(Arc::new);
+        let storage = options.location.as_ref().map(open).transpose()?;
+        let is_live = matches!(options.mode, Mode::Live);
+        let (is_held, is_durable) = (options.hold_jobs, storage.is_some());
+        let engine = Arc::new_cyclic(|engine| {
+            session.register_udtf(inspect::STATE_FUNCTION, Arc::new(inspect::StateFunction(engine.clone())));
+            Self {
+                settings: Mutex::new(Settings {
+                    step_rows: options.step_rows.unwrap_or(DEFAULT_STEP_ROWS),
+                    snapshot_interval: options.snapshot_interval,
+                    trace_changes: false,
+                }),
+                options,
+                session,
+                environment,
+                resolver,
+                storage: Mutex::new(storage.clone()),
+                snapshot_turn: Mutex::default(),
+                state: Mutex::new(State { is_held, is_durable, logs_failures: is_live, ..State::default() }),
+                has_moved: Condvar::new(),
+                catalog: Mutex::default(),
+                board: Mutex::default(),
+                row_ids: AtomicU64::new(storage.as_ref().map_or(1, |storage| storage.next_id())),
+                object_ids: AtomicU64::default(),
+                watches: Mutex::default(),
+                threads: Mutex::default(),
+                job_alarm: Alarm::default(),
+                snapshot_alarm: Alarm::default(),
+            }
+        });
+        if let Some(storage) = storage {
+            engine.recover(&storage)?;
+            engine.start_threads()?;
+        }
+        Ok(engine)
+    }
+
+    /// The state, unless the database is closed.
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        let state = self.state.lock();
+        state.closed.clone().map_or(Ok(state), Err)
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.lock().clone()
+    }
+
+    fn storage(&self) -> Option<Arc<Storage>> {
+        self.storage.lock().clone()
+    }
+
+    fn is_live(&self) -> bool {
+        matches!(self.options.mode, Mode::Live)
+    }
+
+    fn is_replay(&self) -> bool {
+        matches!(self.options.mode, Mode::Replay(_))
+    }
+
+    /// Whether a small write would wait for no disk, source or lock.
+    pub fn writes_at_once(&self) -> bool {
+        self.is_live() && self.options.location.is_none() && !self.state.is_locked()
+    }
+
+    fn now(&self) -> Time {
+        self.environment.clock.now()
+    }
+
+    fn new_object_id(&self) -> u64 {
+        self.object_ids.fetch_add(1, Ordering::Relaxed)
+    }
+
+    fn environment(&self) -> Environment {
+        Environment { step_rows: self.settings.lock().step_rows, ..self.environment.clone() }
+    }
+
+    /// How a job or an `EMIT` query reads its sources.
+    fn reading(&self, label: String) -> Reading {
+        let reading = Reading { label, ..Reading::default() };
+        match &self.options.mode {
+            Mode::Live => Reading { at_end: AtEnd::Follow, ..reading },
+            Mode::UntilCaughtUp { close_before } => {
+                Reading { at_end: AtEnd::Stop { close_before: close_before.map(time_of) }, ..reading }
+            }
+            Mode::Replay(replay) => {
+                Reading { from: replay.from.map(time_of), to: replay.to.map(time_of), keep_late: replay.keep_late, ..reading }
+            }
+        }
+    }
+
+    fn source(
+        &self,
+        options: &connectors::Options,
+        columns: Option<SchemaRef>,
+    ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
+        connectors::source(options, columns, &self.environment.pool)
+    }
+
+    fn sink(&self, options: &connectors::Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
+        connectors::sink(options, request)
+    }
+
+    fn sink_request(&self, schema: &SchemaRef, job: Option<String>) -> SinkRequest {
+        SinkRequest { schema: schema.clone(), job, resolver: self.resolver.clone(), pool: self.environment.pool.clone() }
+    }
+
+    /// Every job, as of now or, while a long step runs, as last seen.
+    pub fn jobs(&self) -> Vec<JobInfo> {
+        if let Some(state) = self.state.try_lock_for(scheduler::REFRESH) {
+            *self.board.lock() = state.jobs.iter().map(job::Job::info).collect();
+        }
+        self.board.lock().clone()
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine").field("location", &self.options.location).finish_non_exhaustive()
+    }
+}

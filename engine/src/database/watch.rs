@@ -1,34 +1,38 @@
-//! What a running query shares with its reader: a bounded queue of batches, its figures, and a way to stop it.
+//! What a running statement shares with its caller: a bounded queue of batches, its figures, and a way to stop it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tailrace_sql::Span;
 
-use crate::api::Progress;
 use crate::delta::BATCH_ROWS;
 use crate::error::{Error, Result};
+use crate::runtime::{Control, Stats};
 
 /// A query waits once this many rows or batches have not been taken.
-const MOST_ROWS: usize = 4 * BATCH_ROWS;
+const MOST_ROWS: usize = 2 * BATCH_ROWS;
 const MOST_BATCHES: usize = 1024;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Watch {
+    pub control: Arc<Control>,
     queue: Mutex<Queue>,
     changed: Condvar,
-    progress: Mutex<Progress>,
-    pub cancelled: Arc<AtomicBool>,
+    /// Of a query that follows its input. A one-shot query reports through `control`.
+    stats: Mutex<Option<Stats>>,
+    script: Arc<str>,
+    span: Span,
 }
 
 #[derive(Debug, Default)]
 struct Queue {
     batches: VecDeque<RecordBatch>,
     rows: usize,
-    ended: bool,
+    has_ended: bool,
     error: Option<Error>,
     reader: Option<Waker>,
 }
@@ -37,33 +41,97 @@ impl Queue {
     fn is_full(&self) -> bool {
         self.rows >= MOST_ROWS || self.batches.len() >= MOST_BATCHES
     }
-
-    fn take(&mut self) -> Poll<Option<Result<RecordBatch>>> {
-        match self.batches.pop_front() {
-            Some(batch) => {
-                self.rows -= batch.num_rows();
-                Poll::Ready(Some(Ok(batch)))
-            }
-            None if self.ended => Poll::Ready(self.error.take().map(Err)),
-            None => Poll::Pending,
-        }
-    }
 }
 
 impl Watch {
-    pub fn progress(&self) -> Progress {
-        self.progress.lock().clone()
+    /// For the statement at `span` of `script`.
+    pub fn new(script: Arc<str>, span: Span) -> Self {
+        let (control, queue, changed, stats) = Default::default();
+        Self { control, queue, changed, stats, script, span }
     }
 
+    /// Gives an error its place in the script.
+    pub fn locate(&self, error: Error) -> Error {
+        error.at(self.span).located(&self.script)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.stats.lock().clone().unwrap_or_else(|| self.control.stats())
+    }
+
+    pub fn publish(&self, stats: Stats) {
+        *self.stats.lock() = Some(stats);
+    }
+
+    /// Stops the statement. Rows that it has already produced can still be taken.
     pub fn cancel(&self) {
-        self.cancelled.store(true, Ordering::Relaxed);
+        self.control.cancel();
+        self.end(self.control.check().err());
+    }
+
+    /// Ends the rows, unless they have ended.
+    pub fn end(&self, error: Option<Error>) {
+        let mut queue = self.queue.lock();
+        if !std::mem::replace(&mut queue.has_ended, true) {
+            queue.error = error;
+        }
+        self.notify(queue);
+    }
+
+    fn notify(&self, mut queue: MutexGuard<'_, Queue>) {
+        let reader = queue.reader.take();
+        drop(queue);
+        self.changed.notify_all();
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    /// Queues a batch, even if the queue is full.
+    pub fn send(&self, batch: RecordBatch) {
+        let mut queue = self.queue.lock();
+        if !queue.has_ended && batch.num_rows() > 0 {
+            queue.rows += batch.num_rows();
+            queue.batches.push_back(batch);
+            self.notify(queue);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queue.lock().is_full()
+    }
+
+    pub fn wait_for_room(&self) -> Result<()> {
+        self.changed.wait_while(&mut self.queue.lock(), |queue| queue.is_full() && !queue.has_ended);
+        self.control.check()
+    }
+
+    /// Sleeps, unless the statement is stopped meanwhile.
+    pub fn rest(&self, time: Duration) -> Result<()> {
+        self.changed.wait_while_for(&mut self.queue.lock(), |queue| !queue.has_ended, time);
+        self.control.check()
+    }
+
+    fn take(&self, queue: &mut Queue) -> Option<Result<RecordBatch>> {
+        let was_full = queue.is_full();
+        let Some(batch) = queue.batches.pop_front() else { return queue.error.take().map(|error| Err(self.locate(error))) };
+        queue.rows -= batch.num_rows();
+        if was_full {
+            self.changed.notify_all();
+        }
+        Some(Ok(batch))
     }
 
     pub fn next_blocking(&self) -> Option<Result<RecordBatch>> {
-        todo!()
+        let mut queue = self.queue.lock();
+        self.changed.wait_while(&mut queue, |queue| queue.batches.is_empty() && !queue.has_ended);
+        self.take(&mut queue)
     }
 
     pub fn poll_next(&self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
-        todo!()
+        let mut queue = self.queue.lock();
+        if queue.batches.is_empty() && !queue.has_ended {
+            queue.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(self.take(&mut queue))
     }
 }

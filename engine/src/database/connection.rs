@@ -1,0 +1,191 @@
+//! One caller's statements, and the transaction that they share.
+
+use std::sync::{Arc, Weak};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
+use parking_lot::Mutex;
+use tailrace_sql::{Emit, Parsed, Statement, WithOption};
+
+use super::catalog::{Catalog, Scope};
+use super::define::creation;
+use super::write::Transaction;
+use super::{Engine, Watch};
+use crate::connectors::Options;
+use crate::error::{Error, Result};
+use crate::runtime::Control;
+use crate::time::Time;
+
+#[derive(Debug)]
+pub struct Connection {
+    engine: Arc<Engine>,
+    namespace: Arc<str>,
+    /// Locked for the whole of a statement.
+    transaction: Mutex<Option<Transaction>>,
+    running: Mutex<Weak<Watch>>,
+}
+
+pub enum Reply {
+    Rows(Answer),
+    Affected(u64),
+    Done,
+}
+
+/// Rows that are on their way.
+pub struct Answer {
+    pub schema: SchemaRef,
+    pub emit: Option<Emit>,
+    pub watch: Arc<Watch>,
+}
+
+/// What one statement runs with.
+pub struct Call<'a> {
+    pub engine: &'a Arc<Engine>,
+    pub namespace: &'a Arc<str>,
+    pub parameters: &'a [ScalarValue],
+    pub watch: &'a Arc<Watch>,
+    pub transaction: &'a std::cell::RefCell<&'a mut Option<Transaction>>,
+}
+
+impl Connection {
+    pub fn new(engine: Arc<Engine>, namespace: &str) -> Self {
+        Self { engine, namespace: namespace.into(), transaction: Mutex::default(), running: Mutex::default() }
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.transaction.lock().is_some()
+    }
+
+    pub fn interrupt(&self) {
+        self.running.lock().upgrade().inspect(|watch| watch.cancel());
+    }
+
+    /// Whether the rows of `statement` may never end.
+    pub fn is_endless(&self, statement: &Statement) -> bool {
+        self.engine.is_live() && matches!(statement, Statement::Query(query) if query.emit.is_some())
+    }
+
+    /// Runs a statement of `script`. `after_writes`: the script writes nothing more.
+    pub fn run(&self, script: &Arc<str>, parsed: &Parsed, parameters: &[ScalarValue], after_writes: bool) -> Result<Reply> {
+        let watch = Arc::new(Watch::new(script.clone(), parsed.span));
+        *self.running.lock() = Arc::downgrade(&watch);
+        let mut watches = self.engine.watches.lock();
+        watches.retain(|other| other.strong_count() > 0);
+        watches.push(Arc::downgrade(&watch));
+        drop(watches);
+        let mut transaction = self.transaction.lock();
+        let transaction = &std::cell::RefCell::new(&mut *transaction);
+        let call = Call { engine: &self.engine, namespace: &self.namespace, parameters, watch: &watch, transaction };
+        call.run(&parsed.statement, after_writes).map_err(|error| watch.locate(error))
+    }
+
+    pub fn push(&self, name: &str, rows: impl FnOnce(&SchemaRef) -> Result<RecordBatch>) -> Result<()> {
+        let object = self.engine.catalog().get(&self.namespace, name, "stream or table")?.clone();
+        let writable = object.writable()?;
+        let stored = writable.by_name(&rows(&writable.layout.stored)?)?;
+        self.engine.insert(&object, stored, None, self.transaction.lock().as_mut(), &Control::default()).map(drop)
+    }
+
+    pub fn advance_watermark(&self, name: &str, time: Time) -> Result<()> {
+        let catalog = self.engine.catalog();
+        self.engine.advance_watermark(catalog.get(&self.namespace, name, "stream")?, time)
+    }
+}
+
+impl Call<'_> {
+    pub fn scope<'a>(&'a self, catalog: &'a Catalog) -> Scope<'a> {
+        Scope { parameters: self.parameters, ..Scope::new(self.engine, catalog, self.namespace) }
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.transaction.borrow().is_some()
+    }
+
+    /// Rows that are all there already.
+    pub fn reply(&self, rows: RecordBatch) -> Reply {
+        let schema = rows.schema();
+        self.watch.send(rows);
+        self.watch.end(None);
+        Reply::Rows(Answer { schema, emit: None, watch: self.watch.clone() })
+    }
+
+    fn run(&self, statement: &Statement, after_writes: bool) -> Result<Reply> {
+        use Statement as S;
+        if after_writes && !self.in_transaction() && matches!(statement, S::Query(_) | S::Copy { .. } | S::CheckView(_)) {
+            self.engine.end_input(&self.watch.control)?;
+        }
+        match statement {
+            S::Query(query) => self.query(query).map(Reply::Rows),
+            S::Insert(insert) => self.insert(insert).map(Reply::Affected),
+            S::Update(update) => self.update(update).map(Reply::Affected),
+            S::Delete(delete) => self.delete(delete).map(Reply::Affected),
+            S::Copy { query, path, path_span, options } => {
+                self.copy(query, &Options::new(options).with("path", path, *path_span)).map(Reply::Affected)
+            }
+            S::Show(what) => self.show(what).map(|rows| self.reply(rows)),
+            S::Describe(name) => self.describe(name).map(|rows| self.reply(rows)),
+            S::DescribeQuery(query) => self.describe_query(query).map(|rows| self.reply(rows)),
+            S::Explain { analyze, format, statement } => self.explain(statement, *analyze, *format).map(|rows| self.reply(rows)),
+            S::CheckView(name) => self.check_view(name).map(|rows| self.reply(rows)),
+            S::Begin if self.in_transaction() => Err(Error::sql("a transaction is already open")),
+            S::Begin => {
+                **self.transaction.borrow_mut() = Some(Transaction::default());
+                Ok(Reply::Done)
+            }
+            S::Commit | S::Rollback => {
+                let open = self.transaction.borrow_mut().take();
+                let open = open.ok_or_else(|| Error::sql("no transaction is open").with_hint("BEGIN opens one"))?;
+                if matches!(statement, S::Commit) {
+                    self.engine.commit_transaction(open, &self.watch.control)?;
+                }
+                Ok(Reply::Done)
+            }
+            S::Set(setting) => self.set(setting).map(|()| Reply::Done),
+            _ if self.in_transaction() => {
+                Err(Error::sql("this statement cannot be part of a transaction").with_hint("COMMIT or ROLLBACK first"))
+            }
+            _ => self.administer(statement).map(|()| Reply::Done),
+        }
+    }
+
+    fn administer(&self, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Drop { kind, name, if_exists, cascade } => self.drop_object(*kind, name, *if_exists, *cascade),
+            Statement::PauseJob(name) => self.pause(name),
+            Statement::ResumeJob(name) => self.resume(name),
+            Statement::ResetJob { name, keep_output } => self.reset(name, *keep_output),
+            Statement::Snapshot => {
+                drop(self.engine.caught_up(&self.watch.control)?);
+                self.engine.snapshot(false)
+            }
+            _ => {
+                let (kind, create) = creation(statement).ok_or_else(|| Error::internal("a statement has no meaning"))?;
+                self.create(kind, create)
+            }
+        }
+    }
+
+    fn set(&self, setting: &WithOption) -> Result<()> {
+        let given = Options::new(std::slice::from_ref(setting));
+        given.allow("SET", &["trace_changes", "step_rows", "snapshot_interval", "time_zone", "timezone"])?;
+        let mut state = self.engine.lock()?;
+        let mut settings = self.engine.settings.lock();
+        let rows = given.parsed("step_rows", "a number above zero", |text| text.parse().ok().filter(|&rows| rows > 0))?;
+        settings.step_rows = rows.unwrap_or(settings.step_rows);
+        if let Some(interval) = given.duration("snapshot_interval")? {
+            settings.snapshot_interval = std::time::Duration::from_nanos(interval.try_into().unwrap_or(u64::MAX));
+            self.engine.snapshot_alarm.ring();
+        }
+        let switch = [("true", true), ("on", true), ("false", false), ("off", false)];
+        if let Some(on) = given.choice("trace_changes", &switch)? {
+            settings.trace_changes = on;
+            state.jobs.iter_mut().flat_map(|job| &mut job.task).for_each(|task| task.flow.trace(on));
+        }
+        if matches!(setting.key.as_str(), "time_zone" | "timezone") {
+            let is_utc = |zone: &str| ["utc", "etc/utc", "+00:00"].contains(&zone.to_lowercase().as_str()).then_some(());
+            given.parsed(&setting.key, "only 'UTC'; use AT TIME ZONE, or a window's TIME ZONE", is_utc)?;
+        }
+        Ok(())
+    }
+}

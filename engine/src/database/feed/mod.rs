@@ -1,0 +1,197 @@
+//! A relation that the database holds: a log, a table or a materialized view. Jobs read each as a list of changes.
+
+mod contents;
+mod entries;
+mod retention;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::array::{Array, ArrayRef, AsArray, MutableArrayData, make_array};
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+
+pub use self::contents::Contents;
+use self::entries::Entries;
+pub use self::retention::Retention;
+use super::record::{FeedRecord, Instant};
+use crate::delta::Delta;
+use crate::error::Result;
+use crate::runtime::Watermark;
+use crate::state::{Purpose, Restored, Saver};
+use crate::storage::{Changes, Storage, TableKey};
+use crate::time::{END, START, Time};
+
+/// Stands in the place of an operator in the names of a feed's saved tables.
+pub const OPERATOR: &str = "contents";
+const ROWS: &str = "rows";
+const LOG: &str = "log";
+
+/// By their objects' ids.
+pub type Feeds = BTreeMap<u64, Feed>;
+
+/// What a definition says about its feed.
+#[derive(Debug, Clone)]
+pub struct FeedPlan {
+    pub schema: SchemaRef,
+    /// A table's or view's key, which may have no columns. `None` for a log.
+    pub key: Option<Vec<usize>>,
+    /// How many bounds it has.
+    pub bounds: usize,
+    pub event_time: Option<usize>,
+    pub retention: Option<Retention>,
+}
+
+#[derive(Debug)]
+pub struct Feed {
+    pub plan: FeedPlan,
+    /// `None` for a log, whose entries are its rows.
+    pub contents: Option<Contents>,
+    pub entries: Entries,
+    /// What holds for all rows to come.
+    pub bounds: Arc<[Time]>,
+    /// Stamps the rows that are written to a log.
+    pub watermark: Watermark,
+    /// The entries before this come from an earlier run of its job, so their bounds promise nothing of later ones.
+    pub unbounded_before: u64,
+    ages: retention::Ages,
+}
+
+impl Feed {
+    pub fn new(plan: &FeedPlan) -> Result<Self> {
+        Ok(Self {
+            contents: plan.key.clone().map(|key| Contents::new(plan.schema.clone(), key)).transpose()?,
+            entries: Entries::default(),
+            bounds: vec![START; plan.bounds].into(),
+            watermark: Watermark::default(),
+            unbounded_before: 0,
+            ages: retention::Ages::default(),
+            plan: plan.clone(),
+        })
+    }
+
+    /// A copy of what a reader that has taken a table's present rows still needs, to be read without the lock.
+    pub fn detached(&self) -> Self {
+        let entries = if self.contents.is_some() { Entries::starting_at(self.entries.end) } else { self.entries.clone() };
+        let (plan, bounds) = (self.plan.clone(), self.bounds.clone());
+        Self { plan, contents: None, entries, bounds, ages: retention::Ages::default(), ..*self }
+    }
+
+    /// Adds a commit's rows. `now` is the time of day.
+    pub fn append(&mut self, commit: u64, mut delta: Delta, now: Time) -> Result<()> {
+        if delta.is_empty() {
+            return Ok(());
+        }
+        match &mut self.contents {
+            Some(contents) => {
+                let slots = contents.apply(&delta)?;
+                self.note_rows(&delta, &slots);
+            }
+            None => {
+                let columns = delta.batch.columns().iter().map(compacted).collect::<Result<_>>()?;
+                delta = delta.with_columns(&self.plan.schema, columns)?;
+            }
+        }
+        let newest = self.note_entry(&delta, now);
+        self.entries.push(commit, delta, self.bounds.clone(), newest);
+        Ok(())
+    }
+
+    /// Ends a commit, after which `bounds` hold.
+    pub fn move_on(&mut self, commit: u64, bounds: &[Time]) -> Result<()> {
+        if *self.bounds != *bounds {
+            self.bounds = bounds.into();
+            if let Some(last) = self.entries.last_mut().filter(|last| last.commit == commit) {
+                last.bounds = self.bounds.clone();
+            }
+        }
+        self.expire_rows(commit)
+    }
+
+    /// Takes over a new definition with the same columns.
+    pub fn redefine(&mut self, plan: &FeedPlan) -> Result<()> {
+        self.plan = plan.clone();
+        self.note_all()
+    }
+
+    /// Lets a log take the rows of a job that starts afresh, whose time begins again.
+    pub fn rewind(&mut self) {
+        (self.bounds, self.unbounded_before) = (vec![START; self.plan.bounds].into(), self.entries.end);
+    }
+
+    /// Frees what no reader needs. None of them will want an entry before `position`.
+    pub fn trim(&mut self, position: u64, now: Time) -> Result<()> {
+        if self.contents.is_some() {
+            self.entries.drop_while(|entry| entry.number < position);
+            return Ok(());
+        }
+        let cutoff = self.log_cutoff(now);
+        self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff);
+        self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))
+    }
+
+    /// Saves what has changed. Of a table's changes, those from `position` on are kept.
+    pub fn save(&mut self, owner: &str, position: u64, ids: &AtomicU64, changes: &mut Changes) -> Result<FeedRecord> {
+        let mut target = changes.operator(owner, OPERATOR);
+        let mut saver = Saver { purpose: Purpose::Snapshot(ids), target: &mut target };
+        let nanoseconds = DataType::Timestamp(TimeUnit::Nanosecond, None);
+        let time_type = self.plan.event_time.map(|column| self.plan.schema.field(column).data_type());
+        let position = if self.contents.is_some() { position } else { 0 };
+        self.entries.save(LOG, position, time_type.unwrap_or(&nanoseconds), &mut saver)?;
+        if let Some(contents) = &mut self.contents {
+            contents.save(ROWS, &mut saver)?;
+        }
+        Ok(FeedRecord {
+            end: self.entries.end,
+            bounds: self.bounds.iter().copied().map(Instant).collect(),
+            watermark: self.watermark,
+            unbounded_before: self.unbounded_before,
+        })
+    }
+
+    pub fn restore(plan: &FeedPlan, owner: &str, record: &FeedRecord, storage: &Storage) -> Result<Self> {
+        let mut feed = Self::new(plan)?;
+        for key in storage.tables().iter().filter(|key| Self::owns(owner, key)) {
+            for batch in storage.read(key)? {
+                let saved = Restored::from(&batch?);
+                match &mut feed.contents {
+                    Some(contents) if key.table == ROWS => contents.restore(saved)?,
+                    _ => feed.entries.restore(&plan.schema, saved)?,
+                }
+            }
+        }
+        feed.entries.end = record.end;
+        feed.bounds = record.bounds.iter().map(|bound| bound.0).collect();
+        (feed.watermark, feed.unbounded_before) = (record.watermark, record.unbounded_before);
+        feed.note_all()?;
+        Ok(feed)
+    }
+
+    pub fn owns(owner: &str, key: &TableKey) -> bool {
+        key.owner == owner && key.operator == OPERATOR
+    }
+
+    /// How many distinct rows a table has or how many a log has, and their bytes.
+    pub fn size(&self) -> (usize, usize) {
+        match &self.contents {
+            Some(contents) => (contents.len(), contents.bytes() + self.entries.bytes()),
+            None => (self.entries.from(0).map(|entry| entry.delta.len()).sum(), self.entries.bytes()),
+        }
+    }
+}
+
+/// A column that holds little more memory than its own rows need.
+fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
+    let is_wasteful = |needed: usize| column.get_buffer_memory_size() > 2 * needed + 1024;
+    if let Some(text) = column.as_string_view_opt() {
+        let wasteful = is_wasteful(text.total_buffer_bytes_used() + 16 * text.len());
+        return Ok(if wasteful { Arc::new(text.gc()) } else { column.clone() });
+    }
+    let data = column.to_data();
+    if !is_wasteful(data.get_slice_memory_size()?) {
+        return Ok(column.clone());
+    }
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len())?;
+    Ok(make_array(copy.freeze()))
+}

@@ -1,0 +1,202 @@
+//! Queries: one shot, or following their input. Each takes what it needs under the lock, and runs without it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::RecordBatch;
+use tailrace_sql::{Emit, Query};
+
+use super::catalog::{Catalog, JobPlan, Object};
+use super::connection::{Answer, Call};
+use super::feed::Feeds;
+use super::inputs::Inputs;
+use super::lookup::Lookup;
+use super::output::{Moment, Output, feed_of, with_op_column};
+use super::scheduler::{BRIEFLY, POLL, REFRESH};
+use super::state::{State, Subscriber};
+use super::task::Task;
+use super::write::Target;
+use super::{Watch, threads};
+use crate::connectors::{self, Options};
+use crate::delta::{BATCH_ROWS, Delta, batch_of};
+use crate::error::{Error, Result};
+use crate::plan::{Goal, Planned};
+use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading};
+
+/// A one-shot query that is planned, and has yet to be given its rows.
+pub struct Prepared {
+    pub planned: Planned,
+    /// The logs, tables and views that it reads, by the names that it knows them by.
+    pub reads: Vec<(String, Arc<Object>)>,
+    lookup: Option<Lookup>,
+}
+
+impl State {
+    /// Refuses an object that has been replaced since a statement was planned, or whose job has failed.
+    pub fn check_current(&self, object: &Arc<Object>) -> Result<()> {
+        if !self.catalog.objects.iter().any(|present| Arc::ptr_eq(present, object)) {
+            return Err(Error::sql(format!("{object} was dropped or replaced meanwhile")).with_hint("try again"));
+        }
+        self.check_readable(object)
+    }
+}
+
+/// Plain rows, in batches that are not too small. They are made anew for each scan of the relation.
+fn plain(deltas: Vec<Delta>) -> Contents {
+    let deltas = Arc::new(deltas);
+    Arc::new(move || {
+        let (deltas, mut start) = (deltas.clone(), 0);
+        Box::new(std::iter::from_fn(move || {
+            let mut rows = 0;
+            let mut end = start;
+            while end < deltas.len() && (end == start || rows + deltas[end].len() <= BATCH_ROWS) {
+                rows += deltas[end].len();
+                end += 1;
+            }
+            let group = &deltas[std::mem::replace(&mut start, end)..end];
+            (!group.is_empty()).then(|| Delta::concat(group)?.unit_weights())
+        }))
+    })
+}
+
+impl Call<'_> {
+    pub fn query(&self, query: &Query) -> Result<Answer> {
+        if let Some(emit) = query.emit {
+            return self.follow(query, emit);
+        }
+        let prepared = self.prepare(&self.engine.catalog(), query)?;
+        let run = self.one_shot(&prepared)?;
+        let (engine, watch, schema) = (self.engine.clone(), self.watch.clone(), prepared.planned.schema.clone());
+        threads::run_aside(move || {
+            let planned = &prepared.planned;
+            let mut emit = |rows: RecordBatch| {
+                watch.send(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
+                watch.wait_for_room()
+            };
+            watch.end(threads::guarded(|| run.run(planned, &engine.session, &mut emit)).err());
+        })?;
+        Ok(Answer { schema, emit: None, watch: self.watch.clone() })
+    }
+
+    pub fn prepare(&self, catalog: &Catalog, query: &Query) -> Result<Prepared> {
+        let scope = self.scope(catalog);
+        let planned = scope.planner().query(query, Goal::OneShot)?;
+        let held = |name: &String| {
+            let object = catalog.find(self.namespace, name)?;
+            object.body.as_ref().ok()?.feed.as_ref().map(|_| (name.clone(), object.clone()))
+        };
+        let reads: Vec<_> = planned.reads.iter().filter_map(held).collect();
+        let lookup = match &reads[..] {
+            [(_, object)] if planned.reads.len() == 1 => Lookup::of_query(&scope, object, query),
+            _ => None,
+        };
+        Ok(Prepared { planned, reads, lookup })
+    }
+
+    /// Takes the rows that a query reads, once the jobs have caught up.
+    pub fn one_shot(&self, prepared: &Prepared) -> Result<OneShot> {
+        self.one_shot_under(&mut *self.engine.caught_up(&self.watch.control)?, prepared)
+    }
+
+    pub fn one_shot_under(&self, state: &mut State, prepared: &Prepared) -> Result<OneShot> {
+        let mut feeds = HashMap::new();
+        for (name, object) in &prepared.reads {
+            state.check_current(object)?;
+            let mut transaction = self.transaction.borrow_mut();
+            let mut target = Target::new(object, feed_of(&mut state.feeds, object.id)?, transaction.as_mut());
+            feeds.insert(name.clone(), plain(target.rows(prepared.lookup.as_ref(), self.engine.now())?));
+        }
+        let reading = Reading { at_end: AtEnd::Close, ..self.engine.reading(String::new()) };
+        Ok(OneShot { environment: self.engine.environment(), reading, feeds, control: self.watch.control.clone() })
+    }
+
+    /// Runs a query here, and gives all its rows as one batch.
+    pub fn gather(&self, run: &OneShot, planned: &Planned) -> Result<RecordBatch> {
+        let mut batches = Vec::new();
+        run.run(planned, &self.engine.session, &mut |rows| {
+            batches.push(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
+            Ok(())
+        })?;
+        Ok(arrow::compute::concat_batches(&planned.schema, &batches)?)
+    }
+
+    pub fn collect(&self, query: &Query) -> Result<RecordBatch> {
+        let prepared = self.prepare(&self.engine.catalog(), query)?;
+        self.gather(&self.one_shot(&prepared)?, &prepared.planned)
+    }
+
+    pub fn copy(&self, query: &Query, options: &Options) -> Result<u64> {
+        let prepared = self.prepare(&self.engine.catalog(), query)?;
+        let (planned, mut count) = (&prepared.planned, 0);
+        let mut sink = connectors::copy_to(options, self.engine.sink_request(&planned.schema, None))?;
+        self.one_shot(&prepared)?.run(planned, &self.engine.session, &mut |rows| {
+            count += rows.num_rows() as u64;
+            sink.write(&batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?.into())
+        })?;
+        sink.finish().map(|()| count)
+    }
+
+    pub fn goal_of(&self, emit: Option<Emit>) -> Goal {
+        let replay = self.engine.is_replay();
+        match emit {
+            None => Goal::OneShot,
+            Some(Emit::Changes) => Goal::Changes { replay },
+            Some(Emit::Final) => Goal::Final { replay },
+        }
+    }
+
+    /// An `EMIT` query. If feeds may still bring it rows the scheduler steps it, and otherwise a thread of its own.
+    pub fn follow(&self, query: &Query, emit: Emit) -> Result<Answer> {
+        if self.in_transaction() {
+            let error = Error::sql("a query with EMIT cannot be part of a transaction");
+            return Err(error.with_hint("COMMIT or ROLLBACK first").at(query.emit_span));
+        }
+        let (engine, catalog) = (self.engine, self.engine.catalog());
+        let planned = self.scope(&catalog).planner().query(query, self.goal_of(Some(emit)))?;
+        let schema = if emit == Emit::Changes { with_op_column(&planned.schema)? } else { planned.schema.clone() };
+        let plan = JobPlan::new(planned, schema.clone())?;
+        let mut flow = Dataflow::new(&plan.root, &engine.environment(), engine.reading(String::new()), None)?;
+        flow.trace(engine.settings.lock().trace_changes);
+        let mut state = engine.caught_up(&self.watch.control)?;
+        let mut moment = Moment { commit: state.commit, now: engine.now() };
+        let mut inputs = Inputs::attach(flow.feeds(), (&catalog, self.namespace), &state.feeds, &BTreeMap::new(), moment)?;
+        inputs.list.iter().try_for_each(|input| state.check_current(&input.object))?;
+        inputs.is_closed = engine.is_replay();
+        let is_alone = inputs.list.is_empty() || !engine.is_live();
+        let output = Output::Reader { watch: self.watch.clone(), step: Vec::new(), may_wait: is_alone };
+        let (mut task, watch) = (Task::new(&plan, flow, inputs, output), self.watch.clone());
+        if is_alone {
+            let ids = task.inputs.list.iter().map(|input| input.object.id);
+            let mut feeds: Feeds = ids.filter_map(|id| Some((id, state.feeds.get(&id)?.detached()))).collect();
+            let is_live = engine.is_live();
+            threads::run_aside(move || {
+                let outcome = threads::guarded(|| run_alone(&mut task, &mut feeds, &mut moment, &watch, is_live));
+                Subscriber { task, watch }.end(outcome.err());
+            })?;
+        } else {
+            state.subscribers.push(Subscriber { task, watch });
+            drop(state);
+            engine.start_threads()?;
+        }
+        Ok(Answer { schema, emit: Some(emit), watch: self.watch.clone() })
+    }
+}
+
+fn run_alone(task: &mut Task, feeds: &mut Feeds, moment: &mut Moment, watch: &Watch, is_live: bool) -> Result<()> {
+    let mut refreshed = Instant::now();
+    loop {
+        watch.wait_for_room()?;
+        let activity = task.take_turn(feeds, moment, true)?;
+        if task.has_ended() || !(activity.has_worked || activity.is_waiting || is_live) {
+            return Ok(());
+        }
+        if refreshed.elapsed() >= REFRESH || !activity.has_worked {
+            watch.publish(task.flow.stats());
+            refreshed = Instant::now();
+        }
+        if !activity.has_worked {
+            watch.rest(if activity.is_waiting { BRIEFLY } else { POLL })?;
+        }
+    }
+}

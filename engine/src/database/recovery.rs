@@ -1,0 +1,82 @@
+//! Opening a stored database: its catalog, feeds and jobs from the newest snapshot, and then its log.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::Engine;
+use super::catalog::{Name, Object, Scope};
+use super::define::creation;
+use super::feed::{self, Feed};
+use super::job::Job;
+use super::output::Moment;
+use super::record::{DatabaseRecord, FeedRecord, ObjectRecord, from_json};
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::storage::{Changes, Storage};
+
+impl Engine {
+    pub fn recover(&self, storage: &Storage) -> Result<()> {
+        let mut state = self.state.lock();
+        state.commit = storage.last_commit();
+        for record in from_json::<DatabaseRecord>(storage.database())?.objects {
+            self.recover_object(&mut state, record)?;
+        }
+        storage.replay().try_for_each(|commit| state.apply(&commit?, self.now()))
+    }
+
+    fn recover_object(&self, state: &mut State, record: ObjectRecord) -> Result<()> {
+        let ObjectRecord { namespace, sql, reads, inferred, standing } = record;
+        let unreadable = || Error::storage(format!("the saved definition cannot be read: {sql}"));
+        let parsed = tailrace_sql::parse(&sql).map_err(|_| unreadable())?;
+        let (kind, create) = parsed.first().and_then(|parsed| creation(&parsed.statement)).ok_or_else(unreadable)?;
+        let (namespace, id) = (Arc::from(namespace), self.new_object_id());
+        let name = Name::parse(&namespace, &create.name)?;
+        let scope = Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &state.catalog, &namespace) };
+        // It was accepted once, perhaps by a replay, so it is not refused now for what it waits for.
+        let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| {
+            Object { id, name, kind, create: create.clone(), inferred, reads, body: Err(error.unplaced()) }
+        }));
+        if !object.is_job() && standing.feed.is_some() {
+            object.body()?;
+        }
+        Arc::make_mut(&mut state.catalog).objects.push(object.clone());
+        if object.body.is_ok() {
+            state.feeds.extend(self.load_feed(&object, standing.feed.as_ref(), &mut state.unsaved)?.map(|feed| (id, feed)));
+        }
+        if !object.is_job() {
+            return Ok(());
+        }
+        let moment = Moment { commit: state.commit, now: self.now() };
+        let failed_input = state.jobs.iter().filter(|job| object.depends_on(&job.object.name));
+        let task = match failed_input.filter_map(|job| job.task.as_ref().err()).next() {
+            Some(error) => Err(error.clone()),
+            None => match self.start_task(&object, &standing.job, (&state.catalog, &state.feeds), moment, &mut state.unsaved) {
+                Err(error) => {
+                    let error = error.unplaced().context(format!("job {} cannot start", object.name));
+                    if state.logs_failures {
+                        tracing::warn!("{error}");
+                    }
+                    Err(error)
+                }
+                task => task,
+            },
+        };
+        state.jobs.push(Job::new(object, task, standing));
+        Ok(())
+    }
+
+    /// An object's feed as the newest snapshot has it or, without a `record`, an empty one.
+    pub fn load_feed(&self, object: &Object, record: Option<&FeedRecord>, unsaved: &mut Changes) -> Result<Option<Feed>> {
+        let Some(plan) = &object.body()?.feed else { return Ok(None) };
+        let owner = object.name.qualified();
+        if let Some(storage) = &self.storage {
+            if let Some(record) = record {
+                return Feed::restore(plan, &owner, record, storage).map(Some);
+            }
+            if storage.tables().iter().any(|key| Feed::owns(&owner, key)) {
+                unsaved.drop_tables(&owner, Some(feed::OPERATOR));
+            }
+        }
+        Feed::new(plan).map(Some)
+    }
+}

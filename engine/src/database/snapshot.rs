@@ -1,0 +1,143 @@
+//! Taking a snapshot: captured under the lock, written off it.
+
+use std::collections::BTreeMap;
+
+use parking_lot::MutexGuard;
+
+use super::Engine;
+use super::job::Job;
+use super::output::{Moment, Output};
+use super::record::{DatabaseRecord, ObjectRecord, Standing, to_json};
+use super::state::State;
+use crate::api::JobStatus;
+use crate::connectors::Prepared;
+use crate::error::{Error, Result};
+use crate::storage::Changes;
+
+/// Held for the whole of a snapshot, and by a statement that changes the catalog.
+pub type Turn<'a> = MutexGuard<'a, ()>;
+
+/// Objects are named by their ids.
+#[derive(Default)]
+struct Captured {
+    changes: Changes,
+    standings: BTreeMap<u64, Standing>,
+    sinks: Vec<(u64, Box<dyn Prepared>)>,
+}
+
+impl Engine {
+    /// With `closing`, sinks publish the files that they are filling.
+    pub fn snapshot(&self, closing: bool) -> Result<()> {
+        let turn = self.snapshot_turn.lock();
+        drop(self.lock()?);
+        self.snapshot_in(&turn, closing)
+    }
+
+    pub fn snapshot_in(&self, turn: &Turn<'_>, closing: bool) -> Result<()> {
+        let mut state = self.state.lock();
+        let Captured { changes, mut standings, mut sinks } =
+            self.capture(&mut state, closing).inspect_err(|error| state.closed = Some(error.clone()))?;
+        let (catalog, last_commit) = (state.catalog.clone(), state.commit);
+        drop(state);
+        for (id, prepared) in &mut sinks {
+            match super::threads::guarded(|| prepared.persist()) {
+                Ok(saved) => standings.entry(*id).or_default().job.sink = Some(saved),
+                Err(error) => {
+                    // The sink's job stops alone, and the others are saved without it.
+                    self.storage.iter().zip([changes]).for_each(|(storage, changes)| storage.defer(changes));
+                    self.fail_job(*id, error);
+                    drop(sinks);
+                    return self.snapshot_in(turn, closing);
+                }
+            }
+        }
+        if let Some(storage) = &self.storage {
+            let objects = catalog.objects.iter().map(|object| ObjectRecord {
+                namespace: object.name.namespace.to_string(),
+                sql: object.create.canonical.clone(),
+                reads: object.reads.clone(),
+                inferred: object.inferred.clone(),
+                standing: standings.get(&object.id).cloned().unwrap_or_default(),
+            });
+            let database = to_json(&DatabaseRecord { objects: objects.collect() })?;
+            storage.snapshot(changes, database, last_commit).inspect_err(|error| self.stop_if_fenced(error))?;
+        }
+        let mut state = self.state.lock();
+        state.has_unsaved_catalog = false;
+        for job in &mut state.jobs {
+            let Some(standing) = standings.remove(&job.object.id) else { continue };
+            if let (Ok(task), Some(saved)) = (&mut job.task, &standing.job.flow) {
+                task.flow.committed(saved);
+            }
+            job.durable = standing;
+        }
+        drop(state);
+        for (id, prepared) in sinks {
+            super::threads::guarded(|| prepared.commit()).unwrap_or_else(|error| self.fail_job(id, error));
+        }
+        self.job_alarm.ring();
+        Ok(())
+    }
+
+    /// Closes the database if `error` says that another process has taken it over.
+    pub fn stop_if_fenced(&self, error: &Error) {
+        if matches!(error, Error::Storage(_)) {
+            let mut state = self.state.lock();
+            state.end_subscribers(|_| true, error);
+            state.closed = Some(error.clone());
+        }
+    }
+
+    fn fail_job(&self, id: u64, error: Error) {
+        let mut state = self.state.lock();
+        if let Some(index) = state.jobs.iter().position(|job| job.object.id == id && job.task.is_ok()) {
+            state.fail(index, error);
+        }
+    }
+
+    fn capture(&self, state: &mut State, closing: bool) -> Result<Captured> {
+        let mut captured = Captured { changes: std::mem::take(&mut state.unsaved), ..Captured::default() };
+        for index in 0..state.jobs.len() {
+            if let Err(error) = self.capture_job(state, index, closing, &mut captured) {
+                state.fail(index, error);
+            }
+            let job = &state.jobs[index];
+            if let (Some(storage), Err(_)) = (&self.storage, &job.task) {
+                storage.forget(&job.object.name.qualified());
+            }
+            captured.standings.insert(job.object.id, Standing { feed: job.durable.feed.clone(), job: job.record() });
+        }
+        if self.storage.is_none() {
+            return Ok(captured);
+        }
+        for object in state.catalog.clone().objects.iter().filter(|object| state.check_readable(object).is_ok()).collect::<Vec<_>>() {
+            let is_reader = |job: &&Job| job.object.depends_on(&object.name) && job.status() != JobStatus::Finished;
+            let readers = state.jobs.iter().filter(is_reader).map(|job| &captured.standings[&job.object.id].job);
+            let wanted = readers.filter_map(|job| job.positions.get(&*object.name.local)).min().copied();
+            if let Some(feed) = state.feeds.get_mut(&object.id) {
+                let owner = object.name.qualified();
+                let record = feed.save(&owner, wanted.unwrap_or(u64::MAX), &self.row_ids, &mut captured.changes)?;
+                captured.standings.entry(object.id).or_default().feed = Some(record);
+            }
+        }
+        Ok(captured)
+    }
+
+    fn capture_job(&self, state: &mut State, index: usize, closing: bool, captured: &mut Captured) -> Result<()> {
+        let job = &mut state.jobs[index];
+        let Ok(task) = &mut job.task else { return Ok(()) };
+        let mut operators = BTreeMap::new();
+        if self.storage.is_some() && task.has_started && (task.flow.has_changed() || job.captured.is_none()) {
+            let capture = task.save(&mut state.feeds, Moment { commit: state.commit, now: self.now() }, &self.row_ids)?;
+            (job.captured, operators) = (Some(capture.saved), capture.operators);
+        }
+        let closing = closing || job.is_suspended || job.is_paused || task.has_ended();
+        if let Output::Sink(sink) = &mut task.output {
+            let number = self.storage.as_ref().map_or(0, |storage| storage.number() + 1);
+            captured.sinks.push((job.object.id, super::threads::guarded(|| sink.prepare(number, closing))?));
+        }
+        let owner = job.object.name.qualified();
+        operators.into_iter().for_each(|(id, changes)| changes.stage(&owner, &id, &mut captured.changes));
+        Ok(())
+    }
+}

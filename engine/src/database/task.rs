@@ -1,0 +1,120 @@
+//! A dataflow with its inputs and its output: the running part of a job or of an `EMIT` query.
+
+use std::sync::atomic::AtomicU64;
+
+use arrow::datatypes::SchemaRef;
+
+use super::catalog::JobPlan;
+use super::feed::Feeds;
+use super::inputs::Inputs;
+use super::output::{Moment, Output, present};
+use super::threads::guarded;
+use crate::delta::Delta;
+use crate::error::Result;
+use crate::runtime::{Capture, Dataflow, Emit, Status};
+
+pub struct Task {
+    pub flow: Dataflow,
+    pub inputs: Inputs,
+    pub output: Output,
+    schema: SchemaRef,
+    stop_after: Option<usize>,
+    /// The rows that it has written, which count towards `stop_after`.
+    pub counted: usize,
+    /// Whether it has taken a step, in this process or an earlier one.
+    pub has_started: bool,
+    /// Whether it has looked at its sources in this process.
+    has_polled: bool,
+}
+
+/// What a turn did, and why it did no more.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Activity {
+    pub has_worked: bool,
+    /// A source or a reader will soon allow more.
+    pub is_waiting: bool,
+    /// A sink takes no more until a snapshot.
+    pub needs_snapshot: bool,
+    /// A source is at its present end.
+    pub is_polling: bool,
+}
+
+impl Activity {
+    pub fn merge(&mut self, other: Self) {
+        self.has_worked |= other.has_worked;
+        self.is_waiting |= other.is_waiting;
+        self.needs_snapshot |= other.needs_snapshot;
+        self.is_polling |= other.is_polling;
+    }
+}
+
+impl Task {
+    pub fn new(plan: &JobPlan, flow: Dataflow, inputs: Inputs, output: Output) -> Self {
+        let (schema, stop_after) = (plan.schema.clone(), plan.planned.stop_after);
+        Self { flow, inputs, output, schema, stop_after, counted: 0, has_started: false, has_polled: false }
+    }
+
+    fn has_reached_limit(&self) -> bool {
+        self.stop_after.is_some_and(|most| self.counted >= most)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_reached_limit() || self.flow.has_ended()
+    }
+
+    /// Takes every waiting commit and, with `read_sources`, one step of its sources, which is a commit of its own.
+    pub fn take_turn(&mut self, feeds: &mut Feeds, latest: &mut Moment, read_sources: bool) -> Result<Activity> {
+        let mut activity = Activity::default();
+        while !self.has_ended() && self.output.is_ready() {
+            let Some(step) = self.inputs.next(feeds, latest.commit)? else { break };
+            let moment = Moment { commit: step.commit, ..*latest };
+            self.run(feeds, moment, |flow, inputs, emit| inputs.apply(&step, flow, emit))?;
+            activity.has_worked = true;
+        }
+        // One that had ended in an earlier process looks once, to refuse any new input.
+        let wants_sources = !self.has_polled || (!self.has_ended() && self.flow.needs_polling());
+        if !self.output.is_ready() && !self.has_ended() {
+            activity.needs_snapshot = matches!(self.output, Output::Sink(_));
+            activity.is_waiting = true;
+        } else if read_sources && wants_sources && !self.has_reached_limit() {
+            let (counted, moment) = (self.counted, Moment { commit: latest.commit + 1, ..*latest });
+            let status = self.run(feeds, moment, |flow, _, emit| flow.step(emit));
+            latest.commit += u64::from(self.counted != counted);
+            self.has_polled = true;
+            match status? {
+                Status::Worked => activity.has_worked = true,
+                Status::Waiting => activity.is_waiting = true,
+                Status::CaughtUp => activity.is_polling = self.flow.needs_polling(),
+                Status::Ended => {}
+            }
+        }
+        Ok(activity)
+    }
+
+    /// Takes what has changed in its operators, which may first emit what they still owe.
+    pub fn save(&mut self, feeds: &mut Feeds, moment: Moment, ids: &AtomicU64) -> Result<Capture> {
+        self.run(feeds, moment, |flow, _, emit| flow.save(ids, emit))
+    }
+
+    fn run<T>(
+        &mut self,
+        feeds: &mut Feeds,
+        moment: Moment,
+        work: impl FnOnce(&mut Dataflow, &Inputs, &mut Emit<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.has_started = true;
+        let Self { flow, inputs, output, schema, stop_after, counted, .. } = self;
+        let mut emit = |mut delta: Delta| {
+            if let Some(most) = stop_after {
+                delta = delta.unit_weights()?;
+                delta = delta.slice(0, delta.len().min(most.saturating_sub(*counted)));
+            }
+            *counted += delta.len();
+            if delta.is_empty() { Ok(()) } else { output.write(present(delta, schema)?, feeds, moment) }
+        };
+        let outcome = guarded(|| work(flow, inputs, &mut emit))?;
+        let has_ended = self.has_ended();
+        self.output.end_step(self.flow.bounds(), has_ended, feeds, moment)?;
+        Ok(outcome)
+    }
+}

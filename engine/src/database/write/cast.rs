@@ -1,0 +1,65 @@
+//! Casts values into a declared column, refusing any that its type cannot hold exactly.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::util::display::array_value_to_string;
+
+use crate::error::{Error, Result};
+
+pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    let (from, to) = (values.data_type(), column.data_type());
+    if from == to {
+        return Ok(values.clone());
+    }
+    if let DataType::Dictionary(_, plain) = from {
+        return exactly(&cast(values, plain)?, column);
+    }
+    let name = column.name();
+    if !arrow::compute::can_cast_types(from, to) || (from.is_numeric() && to.is_temporal()) {
+        return Err(Error::sql(format!("column {name} is of type {to}, and cannot take a value of type {from}"))
+            .with_hint("convert the value first, with CAST or a function such as to_timestamp_millis"));
+    }
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let converted = if to.is_nested() {
+        let converted = datafusion::common::nested_struct::cast_column(values, to, &strict);
+        converted.map_err(|error| Error::from(error).context(format!("column {name}")))?
+    } else {
+        cast(values, to)?
+    };
+    match first_changed(values, &converted)? {
+        None => Ok(converted),
+        Some(row) => {
+            let value = array_value_to_string(values, row)?;
+            let error = Error::data(format!("column {name} is of type {to}, which cannot hold {value} exactly"));
+            Err(if from.is_numeric() { error.with_hint("round it, or declare a wider type") } else { error })
+        }
+    }
+}
+
+/// The first row whose value the cast lost or changed.
+fn first_changed(values: &ArrayRef, converted: &ArrayRef) -> Result<Option<usize>> {
+    if converted.logical_null_count() > values.logical_null_count() {
+        return Ok((0..values.len()).find(|&row| converted.is_null(row) && values.is_valid(row)));
+    }
+    let (from, to) = (values.data_type(), converted.data_type());
+    let differing = |left: &ArrayRef, right: &ArrayRef| Ok(distinct(left, right)?.values().set_indices().next());
+    if to.is_decimal() && (from.is_floating() || from.is_string()) {
+        let (before, after) = (cast(values, &DataType::Float64)?, cast(converted, &DataType::Float64)?);
+        let tolerance = if *from == DataType::Float32 { f32::EPSILON.into() } else { 4.0 * f64::EPSILON };
+        let (before, after) = (before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
+        let is_off = |pair| matches!(pair, (Some(a), Some(b)) if f64::abs(a - b) > tolerance * f64::abs(a));
+        return Ok(before.iter().zip(after).position(is_off));
+    }
+    if from.is_floating() && to.is_integer() {
+        let wide = cast(values, &DataType::Float64)?;
+        let is_fraction = |value: Option<f64>| value.is_some_and(|value| value.fract() != 0.0);
+        return Ok(wide.as_primitive::<Float64Type>().iter().position(is_fraction));
+    }
+    // Floating-point and time columns round to their own precision, as everywhere in SQL.
+    if from.is_numeric() && (to.is_integer() || to.is_decimal() || *to == DataType::Boolean) {
+        return differing(values, &cast(converted, from)?);
+    }
+    Ok(None)
+}
