@@ -18,4 +18,6 @@ pub use api::*;
 pub use arrow;
 pub use chrono;
 pub use datafusion;
+pub use object_store;
+pub use tailrace_udfs as udfs;
 pub use error::{Error, Location, Report, Result};

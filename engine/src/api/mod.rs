@@ -1,6 +1,7 @@
 //! The public API: a thin layer over the synchronous core in `database`.
 
 mod database;
+mod extensions;
 mod options;
 mod pending;
 mod progress;
@@ -8,12 +9,15 @@ mod rows;
 mod session;
 mod snapshots;
 mod sql;
+mod subscriber;
+mod values;
 
 pub use database::Database;
 pub use options::{Mode, Options, Replay};
 pub use pending::Pending;
 pub use progress::{JobInfo, JobStatus, Monitor, Progress};
-pub use rows::{Outcome, Rows};
+pub use rows::{Outcome, Rows, Values};
 pub use session::Session;
 pub use snapshots::Snapshots;
 pub use sql::Sql;
+pub use subscriber::{Delivery, Subscriber};

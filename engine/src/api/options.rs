@@ -6,7 +6,9 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
 
+use super::extensions::Extensions;
 use super::{Database, Pending};
+use crate::connectors::Resolver;
 
 /// Settings for opening a [`Database`].
 ///
@@ -18,7 +20,8 @@ use super::{Database, Pending};
 #[must_use]
 pub struct Options {
     pub(crate) location: Option<String>,
-    pub(crate) store: Option<Arc<dyn ObjectStore>>,
+    pub(crate) resolver: Resolver,
+    pub(crate) extensions: Extensions,
     pub(crate) threads: Option<usize>,
     pub(crate) step_rows: Option<usize>,
     pub(crate) memory_limit: Option<usize>,
@@ -60,7 +63,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             location: None,
-            store: None,
+            resolver: Resolver::default(),
+            extensions: Extensions::default(),
             threads: None,
             step_rows: None,
             memory_limit: None,
@@ -82,9 +86,14 @@ impl Options {
         Self { location: Some(location.into()), ..self }
     }
 
-    /// Keeps the database in an object store of your own, in place of a [`location`](Self::location).
-    pub fn object_store(self, store: Arc<dyn ObjectStore>) -> Self {
-        Self { store: Some(store), ..self }
+    /// Serves every path under `url`, which is `scheme://bucket`, from `store`: of the database, sources and sinks.
+    pub fn object_store(self, url: &str, store: Arc<dyn ObjectStore>) -> Self {
+        Self { resolver: self.resolver.with_store(url, store), ..self }
+    }
+
+    /// The wait before a failed request to an object store is first tried again. It doubles with each try.
+    pub fn retry_backoff(self, backoff: Duration) -> Self {
+        Self { resolver: self.resolver.with_backoff(backoff), ..self }
     }
 
     /// How many threads share the work of a step. It changes no answer.
@@ -102,7 +111,8 @@ impl Options {
         Self { memory_limit: Some(bytes), ..self }
     }
 
-    /// How often a snapshot is taken and sinks publish: every 5 seconds by default.
+    /// How often a snapshot is taken and sinks publish: every 5 seconds by default. With [`Duration::MAX`], only
+    /// `SNAPSHOT`, a change to the catalog and closing take one.
     pub fn snapshot_interval(self, interval: Duration) -> Self {
         Self { snapshot_interval: interval, ..self }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use crate::database::Watch;
+use crate::database::{Watch, moment_of};
 use crate::error::Error;
+use crate::runtime::Stats;
 
 /// A query's or a job's figures at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,6 +27,13 @@ pub struct Progress {
     pub waiting_for: Option<String>,
 }
 
+impl Progress {
+    pub(crate) fn of(stats: Stats) -> Self {
+        let Stats { rows_read, rows_emitted, late_rows, fraction, watermark, waiting_for, .. } = stats;
+        Self { rows_read, rows_emitted, late_rows, fraction, watermark: watermark.and_then(moment_of), waiting_for }
+    }
+}
+
 /// Watches a running query from any thread, and never waits for it.
 #[derive(Debug, Clone)]
 pub struct Monitor(pub(crate) Arc<Watch>);
@@ -33,7 +41,7 @@ pub struct Monitor(pub(crate) Arc<Watch>);
 impl Monitor {
     /// The figures as of a recent step.
     pub fn progress(&self) -> Progress {
-        self.0.progress()
+        Progress::of(self.0.stats())
     }
 
     /// Stops the query. Its rows end with [`Error::Cancelled`].
@@ -57,8 +65,7 @@ pub struct JobInfo {
 }
 
 /// Whether a job runs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobStatus {
     /// It takes its input as it comes.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use tailrace_sql::Parsed;
+use tailrace_sql::{Parsed, Statement};
 
 use crate::error::{Error, Result};
 
@@ -19,8 +19,8 @@ use crate::error::{Error, Result};
 pub struct Sql {
     /// The whole script, in which errors are located.
     pub(crate) script: Arc<str>,
-    /// The one statement of the script that is meant, if not all are.
-    statement: Option<Arc<Parsed>>,
+    /// The one statement of the script that is meant, if not all are; and whether the script writes no more.
+    statement: Option<(Arc<Parsed>, bool)>,
     pub(crate) parameters: Vec<ScalarValue>,
 }
 
@@ -38,22 +38,26 @@ impl Sql {
 
     /// Parses the text into statements to run one by one, whose errors still give their place in the whole text.
     pub fn statements(&self) -> Result<Vec<Self>> {
-        Ok(self.parse()?.into_iter().map(|parsed| Self { statement: Some(parsed), ..self.clone() }).collect())
+        if self.statement.is_some() {
+            return Ok(vec![self.clone()]);
+        }
+        let all = tailrace_sql::parse(&self.script).map_err(|error| Error::from(error).located(&self.script))?;
+        let writes = |parsed: &Parsed| {
+            matches!(parsed.statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) | Statement::Commit)
+        };
+        let last_write = all.iter().rposition(writes).unwrap_or(0);
+        let single = |(index, parsed)| Self { statement: Some((Arc::new(parsed), index > last_write)), ..self.clone() };
+        Ok(all.into_iter().enumerate().map(single).collect())
     }
 
     /// The text.
     pub fn text(&self) -> &str {
-        self.statement.as_ref().map_or(&self.script, |parsed| &parsed.text)
+        self.statement.as_ref().map_or(&self.script, |(parsed, _)| &parsed.text)
     }
 
-    pub(crate) fn parse(&self) -> Result<Vec<Arc<Parsed>>> {
-        match &self.statement {
-            Some(parsed) => Ok(vec![parsed.clone()]),
-            None => match tailrace_sql::parse(&self.script) {
-                Ok(all) => Ok(all.into_iter().map(Arc::new).collect()),
-                Err(error) => Err(Error::from(error).located(&self.script)),
-            },
-        }
+    pub(super) fn single(&self) -> Result<(&Parsed, bool)> {
+        let single = self.statement.as_ref().map(|(parsed, after_writes)| (&**parsed, *after_writes));
+        single.ok_or_else(|| Error::internal("a script was taken for one statement"))
     }
 }
 

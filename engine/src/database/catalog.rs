@@ -35,6 +35,10 @@ impl Name {
         Ok(Self { namespace: namespace.clone(), local: local.ok_or_else(|| refused().at(name.span()))?.into() })
     }
 
+    pub fn is_qualified(&self, qualified: &str) -> bool {
+        qualified.rsplit_once('.').unwrap_or(("", qualified)) == (&*self.namespace, &*self.local)
+    }
+
     /// What storage calls it.
     pub fn qualified(&self) -> String {
         if self.namespace.is_empty() { self.local.to_string() } else { format!("{}.{}", self.namespace, self.local) }
@@ -180,7 +184,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn planner(&self) -> Planner<'_> {
-        let (session, operators) = (&self.engine.session, &self.engine.options.operators);
+        let (session, operators) = (&self.engine.session, &self.engine.options.extensions.operators);
         Planner { catalog: self, session, operators, parameters: self.parameters }
     }
 
@@ -205,7 +209,7 @@ impl<'a> Scope<'a> {
 impl plan::Catalog for Scope<'_> {
     fn relation(&self, name: &str) -> Result<Option<Relation>> {
         let Some(object) = self.catalog.find(self.namespace, name) else {
-            return Ok(self.engine.options.providers.get(&name.to_lowercase()).cloned().map(Relation::Provider));
+            return Ok(self.engine.options.extensions.providers.get(&name.to_lowercase()).cloned().map(Relation::Provider));
         };
         let unreadable = || Error::sql(format!("{object} cannot be read")).with_hint("query its path: FROM 'path'");
         object.body()?.relation.clone().ok_or_else(unreadable).map(Some)
@@ -213,7 +217,7 @@ impl plan::Catalog for Scope<'_> {
 
     fn names(&self) -> Vec<String> {
         let objects = self.catalog.within(self.namespace).map(|object| object.name.to_string());
-        objects.chain(self.engine.options.providers.keys().cloned()).collect()
+        objects.chain(self.engine.options.extensions.providers.keys().cloned()).collect()
     }
 
     fn path(&self, path: &str) -> Result<Relation> {

@@ -1,5 +1,6 @@
 //! One caller's statements, and the transaction that they share.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
@@ -8,21 +9,20 @@ use datafusion::common::ScalarValue;
 use parking_lot::Mutex;
 use tailrace_sql::{Emit, Parsed, Statement, WithOption};
 
-use super::catalog::{Catalog, Scope};
+use super::catalog::{Catalog, Scope, Writable};
 use super::define::creation;
 use super::write::Transaction;
 use super::{Engine, Watch};
 use crate::connectors::Options;
 use crate::error::{Error, Result};
 use crate::runtime::Control;
-use crate::time::Time;
 
 #[derive(Debug)]
 pub struct Connection {
     engine: Arc<Engine>,
     namespace: Arc<str>,
     /// Locked for the whole of a statement.
-    transaction: Mutex<Option<Transaction>>,
+    transaction: Mutex<RefCell<Option<Transaction>>>,
     running: Mutex<Weak<Watch>>,
 }
 
@@ -39,13 +39,22 @@ pub struct Answer {
     pub watch: Arc<Watch>,
 }
 
+impl From<RecordBatch> for Answer {
+    fn from(rows: RecordBatch) -> Self {
+        let (schema, watch) = (rows.schema(), Watch::new("".into(), tailrace_sql::Span::empty()));
+        watch.send(rows);
+        watch.end(None);
+        Self { schema, emit: None, watch: Arc::new(watch) }
+    }
+}
+
 /// What one statement runs with.
 pub struct Call<'a> {
     pub engine: &'a Arc<Engine>,
     pub namespace: &'a Arc<str>,
     pub parameters: &'a [ScalarValue],
     pub watch: &'a Arc<Watch>,
-    pub transaction: &'a std::cell::RefCell<&'a mut Option<Transaction>>,
+    pub transaction: &'a RefCell<Option<Transaction>>,
 }
 
 impl Connection {
@@ -54,16 +63,11 @@ impl Connection {
     }
 
     pub fn in_transaction(&self) -> bool {
-        self.transaction.lock().is_some()
+        self.transaction.lock().get_mut().is_some()
     }
 
     pub fn interrupt(&self) {
         self.running.lock().upgrade().inspect(|watch| watch.cancel());
-    }
-
-    /// Whether the rows of `statement` may never end.
-    pub fn is_endless(&self, statement: &Statement) -> bool {
-        self.engine.is_live() && matches!(statement, Statement::Query(query) if query.emit.is_some())
     }
 
     /// Runs a statement of `script`. `after_writes`: the script writes nothing more.
@@ -74,22 +78,16 @@ impl Connection {
         watches.retain(|other| other.strong_count() > 0);
         watches.push(Arc::downgrade(&watch));
         drop(watches);
-        let mut transaction = self.transaction.lock();
-        let transaction = &std::cell::RefCell::new(&mut *transaction);
+        let transaction = &*self.transaction.lock();
         let call = Call { engine: &self.engine, namespace: &self.namespace, parameters, watch: &watch, transaction };
         call.run(&parsed.statement, after_writes).map_err(|error| watch.locate(error))
     }
 
-    pub fn push(&self, name: &str, rows: impl FnOnce(&SchemaRef) -> Result<RecordBatch>) -> Result<()> {
+    /// Inserts the stored columns that `rows` makes.
+    pub fn push(&self, name: &str, rows: impl FnOnce(&Writable) -> Result<RecordBatch>) -> Result<()> {
         let object = self.engine.catalog().get(&self.namespace, name, "stream or table")?.clone();
-        let writable = object.writable()?;
-        let stored = writable.by_name(&rows(&writable.layout.stored)?)?;
-        self.engine.insert(&object, stored, None, self.transaction.lock().as_mut(), &Control::default()).map(drop)
-    }
-
-    pub fn advance_watermark(&self, name: &str, time: Time) -> Result<()> {
-        let catalog = self.engine.catalog();
-        self.engine.advance_watermark(catalog.get(&self.namespace, name, "stream")?, time)
+        let stored = rows(object.writable()?)?;
+        self.engine.insert(&object, stored, None, self.transaction.lock().get_mut().as_mut(), &Control::default()).map(drop)
     }
 }
 
@@ -102,16 +100,9 @@ impl Call<'_> {
         self.transaction.borrow().is_some()
     }
 
-    /// Rows that are all there already.
-    pub fn reply(&self, rows: RecordBatch) -> Reply {
-        let schema = rows.schema();
-        self.watch.send(rows);
-        self.watch.end(None);
-        Reply::Rows(Answer { schema, emit: None, watch: self.watch.clone() })
-    }
-
     fn run(&self, statement: &Statement, after_writes: bool) -> Result<Reply> {
         use Statement as S;
+        let shown = |rows: RecordBatch| Reply::Rows(rows.into());
         if after_writes && !self.in_transaction() && matches!(statement, S::Query(_) | S::Copy { .. } | S::CheckView(_)) {
             self.engine.end_input(&self.watch.control)?;
         }
@@ -123,14 +114,14 @@ impl Call<'_> {
             S::Copy { query, path, path_span, options } => {
                 self.copy(query, &Options::new(options).with("path", path, *path_span)).map(Reply::Affected)
             }
-            S::Show(what) => self.show(what).map(|rows| self.reply(rows)),
-            S::Describe(name) => self.describe(name).map(|rows| self.reply(rows)),
-            S::DescribeQuery(query) => self.describe_query(query).map(|rows| self.reply(rows)),
-            S::Explain { analyze, format, statement } => self.explain(statement, *analyze, *format).map(|rows| self.reply(rows)),
-            S::CheckView(name) => self.check_view(name).map(|rows| self.reply(rows)),
+            S::Show(what) => self.show(what).map(shown),
+            S::Describe(name) => self.describe(name).map(shown),
+            S::DescribeQuery(query) => self.describe_query(query).map(shown),
+            S::Explain { analyze, format, statement } => self.explain(statement, *analyze, *format).map(shown),
+            S::CheckView(name) => self.check_view(name).map(shown),
             S::Begin if self.in_transaction() => Err(Error::sql("a transaction is already open")),
             S::Begin => {
-                **self.transaction.borrow_mut() = Some(Transaction::default());
+                *self.transaction.borrow_mut() = Some(Transaction::default());
                 Ok(Reply::Done)
             }
             S::Commit | S::Rollback => {

@@ -68,8 +68,9 @@ impl Call<'_> {
         if create.if_not_exists || (old.create.canonical == create.canonical && (is_read || !refills)) {
             return Ok(true);
         }
-        let hint = match (old.kind == kind && old.is_job() == (create.query.is_some() && old.is_job()), create.or_replace) {
-            (true, true) if kind != ObjectKind::Stream || old.is_job() == create.query.is_some() => return Ok(false),
+        let is_alike = old.kind == kind && (kind != ObjectKind::Stream || old.is_job() == create.query.is_some());
+        let hint = match (is_alike, create.or_replace) {
+            (true, true) => return Ok(false),
             (true, false) => "use CREATE OR REPLACE".to_string(),
             _ => format!("DROP {} {} first", old.kind.keyword(), old.name),
         };

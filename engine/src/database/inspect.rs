@@ -18,7 +18,7 @@ use super::output::{feed_of, present, with_op_column};
 use super::show::{table, texts};
 use crate::delta::{Delta, batch_of};
 use crate::error::{Error, Result};
-use crate::runtime::{Control, Style, explain, operators_of};
+use crate::runtime::{Style, explain, operators_of};
 use crate::state::SavedRows;
 
 pub const STATE_FUNCTION: &str = "state";
@@ -38,7 +38,7 @@ impl Call<'_> {
         let catalog = self.engine.catalog();
         let text = if analyze {
             // It runs over what is there now, and ends.
-            let prepared = self.prepare_for(&catalog, query, goal.ending())?;
+            let prepared = self.prepare_for(&catalog, query, goal)?;
             self.one_shot(&prepared)?.analyze(&prepared.planned, &self.engine.session, style)?
         } else {
             explain(&self.scope(&catalog).planner().query(query, goal)?, style)
@@ -124,8 +124,8 @@ impl StateFunction {
         };
         let names = arguments.iter().map(text).collect::<Result<Vec<&str>>>()?;
         let (engine, 1..=3) = (self.0.upgrade().ok_or_else(usage)?, names.len()) else { return Err(usage()) };
-        let mut state = engine.caught_up_unless_changing(&Control::default())?;
-        let object = state.catalog.get(&super::connection::namespace(), names[0], "job")?.clone();
+        let mut state = engine.lock()?;
+        let object = state.catalog.get(super::DEFAULT_NAMESPACE, names[0], "job")?.clone();
         let mut operators: Vec<String> = operators_of(&object.job_plan()?.root).into_iter().map(|(id, _)| id).collect();
         operators.extend((names.get(1) == Some(&feed::OPERATOR)).then(|| feed::OPERATOR.to_string()));
         let operator = choose("operator", names.get(1).copied(), operators)?;

@@ -11,7 +11,7 @@ use super::inputs::Inputs;
 use super::output::{Moment, Output};
 use super::record::{JobRecord, Standing};
 use super::task::Task;
-use crate::api::JobStatus;
+use crate::api::{JobInfo, JobStatus, Progress};
 use crate::connectors::Options;
 use crate::error::{Error, Result};
 use crate::plan::Relation;
@@ -54,6 +54,11 @@ impl Job {
         self.task.as_ref().map_or_else(|_| self.last_stats.clone(), |task| task.flow.stats())
     }
 
+    pub fn info(&self) -> JobInfo {
+        let (name, error) = (self.object.name.to_string(), self.task.as_ref().err().cloned());
+        JobInfo { name, status: self.status(), progress: Progress::of(self.stats()), error }
+    }
+
     /// Where it stands now, with its dataflow as last captured.
     pub fn record(&self) -> JobRecord {
         let mut record = JobRecord { is_paused: self.is_paused, ..self.durable.job.clone() };
@@ -61,6 +66,7 @@ impl Job {
             record.has_output |= task.counted > 0;
             (record.is_closed, record.counted) = (task.inputs.is_closed, task.counted);
             record.flow = self.captured.clone();
+            record.has_started = task.has_started;
             if task.has_started {
                 record.positions = task.inputs.positions();
             }
@@ -109,7 +115,7 @@ impl Engine {
         let reading = self.reading(format!("job {}", object.name));
         let mut flow = Dataflow::new(&plan.root, &self.environment(), reading, record.flow.as_ref())?;
         flow.trace(self.settings.lock().trace_changes);
-        if let Some(storage) = &self.storage {
+        if let Some(storage) = self.storage() {
             for key in storage.tables().iter().filter(|key| key.owner == owner && key.operator != feed::OPERATOR) {
                 if record.flow.iter().flat_map(Saved::operators).any(|(id, _)| id == key.operator) {
                     storage.read(key)?.try_for_each(|rows| flow.restore(&key.operator, &key.table, rows?))?;
@@ -123,13 +129,13 @@ impl Engine {
         let output = if object.body()?.feed.is_some() {
             Output::Feed(object.id)
         } else {
-            let job = self.storage.as_ref().map(|storage| format!("{}/{owner}", storage.id()));
+            let job = self.storage().map(|storage| format!("{}/{owner}", storage.id()));
             let mut sink = self.sink(&Options::new(&object.create.options), self.sink_request(&plan.schema, job))?;
-            sink.recover(self.storage.as_ref().map_or(0, |storage| storage.number()), record.sink.as_ref())?;
+            sink.recover(self.storage().map_or(0, |storage| storage.number()), record.sink.as_ref())?;
             Output::Sink(sink)
         };
         let mut task = Task::new(plan, flow, inputs, output);
-        (task.counted, task.has_started) = (record.counted, record.flow.is_some());
+        (task.counted, task.has_started) = (record.counted, record.has_started);
         Ok(task)
     }
 }

@@ -53,6 +53,9 @@ use crate::runtime::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
 use crate::storage::Storage;
 use crate::time::{SECOND, Time};
 
+/// The namespace of a caller that names none.
+pub const DEFAULT_NAMESPACE: &str = "";
+
 /// An open database.
 pub struct Engine {
     options: Options,
@@ -105,7 +108,7 @@ impl Engine {
         let environment = Environment { memory: runtime.memory_pool.clone(), ..Environment::new(Pool::new(threads)) };
         let mut session = crate::plan::session(runtime, threads)?;
         options.extensions.register_functions(&mut session)?;
-        let resolver = options.resolver();
+        let resolver = options.resolver.clone();
         let open = |location: &String| Storage::open(&resolver.resolve(location)?).map(Arc::new);
         let storage = options.location.as_ref().map(open).transpose()?;
         let is_live = matches!(options.mode, Mode::Live);
@@ -157,7 +160,7 @@ impl Engine {
         self.storage.lock().clone()
     }
 
-    fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         matches!(self.options.mode, Mode::Live)
     }
 
@@ -201,7 +204,7 @@ impl Engine {
         options: &connectors::Options,
         columns: Option<SchemaRef>,
     ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
-        connectors::source(options, columns, &self.environment.pool)
+        connectors::source(options, columns, &self.resolver, &self.environment.pool)
     }
 
     fn sink(&self, options: &connectors::Options, request: SinkRequest) -> Result<Box<dyn Sink>> {

@@ -22,7 +22,7 @@ use crate::connectors::{self, Options};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::{Goal, Planned};
-use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading};
+use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading, guarded};
 
 /// A one-shot query that is planned, and has yet to be given its rows.
 pub struct Prepared {
@@ -74,14 +74,22 @@ impl Call<'_> {
                 watch.send(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
                 watch.wait_for_room()
             };
-            watch.end(threads::guarded(|| run.run(planned, &engine.session, &mut emit)).err());
+            watch.end(guarded(|| run.run(planned, &engine.session, &mut emit)).err());
         })?;
         Ok(Answer { schema, emit: None, watch: self.watch.clone() })
     }
 
     pub fn prepare(&self, catalog: &Catalog, query: &Query) -> Result<Prepared> {
+        self.prepare_for(catalog, query, Goal::OneShot)
+    }
+
+    pub fn prepare_for(&self, catalog: &Catalog, query: &Query, goal: Goal) -> Result<Prepared> {
+        if !self.engine.is_live() {
+            // Planning reads the state of jobs, where the query asks for it.
+            drop(self.engine.caught_up(&self.watch.control)?);
+        }
         let scope = self.scope(catalog);
-        let planned = scope.planner().query(query, Goal::OneShot)?;
+        let planned = scope.planner().query(query, goal)?;
         let held = |name: &String| {
             let object = catalog.find(self.namespace, name)?;
             object.body.as_ref().ok()?.feed.as_ref().map(|_| (name.clone(), object.clone()))
@@ -171,7 +179,7 @@ impl Call<'_> {
             let mut feeds: Feeds = ids.filter_map(|id| Some((id, state.feeds.get(&id)?.detached()))).collect();
             let is_live = engine.is_live();
             threads::run_aside(move || {
-                let outcome = threads::guarded(|| run_alone(&mut task, &mut feeds, &mut moment, &watch, is_live));
+                let outcome = guarded(|| run_alone(&mut task, &mut feeds, &mut moment, &watch, is_live));
                 Subscriber { task, watch }.end(outcome.err());
             })?;
         } else {

@@ -65,12 +65,11 @@ impl State {
             };
         };
         let (plan, record, has_output) = (new.job_plan()?, job.record(), self.has_output(job));
-        let has_started = job.task.as_ref().map_or(record.flow.is_some() || has_output, |task| task.has_started);
         if new.kind == ObjectKind::Stream && has_output && record.form != body.form() {
             return Err(Error::sql(format!("{old} cannot keep its rows, since its columns or its event time change"))
                 .with_hint(format!("RESET JOB never deletes output; DROP STREAM {} does", old.name)));
         }
-        if !has_started {
+        if !record.has_started {
             return Ok(Start::Afresh);
         }
         let operators = operators_of(&plan.root);

@@ -43,6 +43,8 @@ pub struct FeedRecord {
     pub bounds: Vec<Instant>,
     pub watermark: Watermark,
     pub unbounded_before: u64,
+    /// Named subscribers' positions.
+    pub cursors: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -58,13 +60,13 @@ pub struct JobRecord {
     pub meaning: u64,
     /// The columns and times of its output, in words.
     pub form: String,
-    /// `None` until it has taken a step.
+    /// Whether it has taken a step.
+    pub has_started: bool,
+    /// `None` until then.
     pub flow: Option<Saved>,
     /// By the feed's name. A feed that is not here is read from its present contents on.
     pub positions: BTreeMap<String, u64>,
     pub sink: Option<Value>,
-    /// For a named subscriber: the first entry of its log that it has not acknowledged.
-    pub acknowledged: u64,
 }
 
 /// A time, written as text since JSON numbers are too narrow.

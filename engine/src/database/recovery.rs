@@ -10,28 +10,27 @@ use super::feed::{self, Feed};
 use super::job::Job;
 use super::output::Moment;
 use super::record::{DatabaseRecord, FeedRecord, ObjectRecord, from_json};
-use super::state::State;
 use crate::error::{Error, Result};
 use crate::storage::{Changes, Storage};
 
 impl Engine {
     pub fn recover(&self, storage: &Storage) -> Result<()> {
-        let mut state = self.state.lock();
-        state.commit = storage.last_commit();
+        self.state.lock().commit = storage.last_commit();
         for record in from_json::<DatabaseRecord>(storage.database())?.objects {
-            self.recover_object(&mut state, record)?;
+            self.recover_object(record)?;
         }
-        storage.replay().try_for_each(|commit| state.apply(&commit?, self.now()))
+        storage.replay().try_for_each(|commit| self.state.lock().apply_logged(commit?, self.now()))
     }
 
-    fn recover_object(&self, state: &mut State, record: ObjectRecord) -> Result<()> {
+    fn recover_object(&self, record: ObjectRecord) -> Result<()> {
         let ObjectRecord { namespace, sql, reads, inferred, standing } = record;
         let unreadable = || Error::storage(format!("the saved definition cannot be read: {sql}"));
         let parsed = tailrace_sql::parse(&sql).map_err(|_| unreadable())?;
         let (kind, create) = parsed.first().and_then(|parsed| creation(&parsed.statement)).ok_or_else(unreadable)?;
         let (namespace, id) = (Arc::from(namespace), self.new_object_id());
         let name = Name::parse(&namespace, &create.name)?;
-        let scope = Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &state.catalog, &namespace) };
+        let catalog = self.catalog();
+        let scope = Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &catalog, &namespace) };
         // It was accepted once, perhaps by a replay, so it is not refused now for what it waits for.
         let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| {
             Object { id, name, kind, create: create.clone(), inferred, reads, body: Err(error.unplaced()) }
@@ -39,7 +38,9 @@ impl Engine {
         if !object.is_job() && standing.feed.is_some() {
             object.body()?;
         }
+        let state = &mut *self.state.lock();
         Arc::make_mut(&mut state.catalog).objects.push(object.clone());
+        *self.catalog.lock() = state.catalog.clone();
         if object.body.is_ok() {
             state.feeds.extend(self.load_feed(&object, standing.feed.as_ref(), &mut state.unsaved)?.map(|feed| (id, feed)));
         }
@@ -69,9 +70,9 @@ impl Engine {
     pub fn load_feed(&self, object: &Object, record: Option<&FeedRecord>, unsaved: &mut Changes) -> Result<Option<Feed>> {
         let Some(plan) = &object.body()?.feed else { return Ok(None) };
         let owner = object.name.qualified();
-        if let Some(storage) = &self.storage {
+        if let Some(storage) = self.storage() {
             if let Some(record) = record {
-                return Feed::restore(plan, &owner, record, storage).map(Some);
+                return Feed::restore(plan, &owner, record, &storage).map(Some);
             }
             if storage.tables().iter().any(|key| Feed::owns(&owner, key)) {
                 unsaved.drop_tables(&owner, Some(feed::OPERATOR));

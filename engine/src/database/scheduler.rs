@@ -10,7 +10,7 @@ use super::task::Activity;
 use super::{Engine, threads};
 use crate::api::{JobStatus, Mode};
 use crate::error::{Error, Result};
-use crate::runtime::Control;
+use crate::runtime::{Control, guarded};
 
 /// How long to sleep while a source or a reader is about to allow more, and at a source's present end.
 pub const BRIEFLY: Duration = Duration::from_millis(1);
@@ -78,7 +78,7 @@ impl Engine {
         loop {
             let interval = self.settings.lock().snapshot_interval;
             self.snapshot_alarm.sleep(interval);
-            let problem = match threads::guarded(|| self.snapshot(false)) {
+            let problem = match guarded(|| self.snapshot(false)) {
                 Err(_) if self.lock().is_err() => return,
                 outcome => outcome.err().map(|error| error.to_string()),
             };
@@ -94,7 +94,11 @@ impl Engine {
 
     /// Runs a round. An error here, outside any job, leaves the state in doubt and so closes the database.
     pub fn round(&self, state: &mut State, round: Round) -> Result<Activity> {
-        threads::guarded(|| state.round(round, self.now())).inspect_err(|error| state.closed = Some(error.clone()))
+        let activity = guarded(|| state.round(round, self.now())).inspect_err(|error| state.closed = Some(error.clone()));
+        if round == Round::Background {
+            self.has_moved.notify_all();
+        }
+        activity
     }
 
     pub fn start_jobs(&self) {
@@ -167,7 +171,7 @@ impl Engine {
             Some(error) => Err(error),
         };
         self.jobs();
-        self.storage.iter().for_each(|storage| storage.release());
+        self.storage.lock().take();
         drop(turn);
         self.job_alarm.ring();
         self.snapshot_alarm.ring();

@@ -13,7 +13,7 @@ use super::connection::Call;
 use super::feed;
 use crate::connectors::Options;
 use crate::error::Result;
-use crate::plan::Relation;
+use crate::plan::{Goal, Relation};
 use crate::runtime::NodeStats;
 use crate::storage::SnapshotInfo;
 use crate::time::{END, START, Time};
@@ -233,6 +233,6 @@ impl Call<'_> {
     }
 
     pub fn describe_query(&self, query: &Query) -> Result<RecordBatch> {
-        columns(&self.prepare(&self.engine.catalog(), query)?.planned.schema, |_, _| Vec::new())
+        columns(&self.scope(&self.engine.catalog()).planner().query(query, Goal::OneShot)?.schema, |_, _| Vec::new())
     }
 }

@@ -11,6 +11,7 @@ use super::record::{DatabaseRecord, ObjectRecord, Standing, to_json};
 use super::state::State;
 use crate::api::JobStatus;
 use crate::connectors::Prepared;
+use crate::runtime::guarded;
 use crate::error::{Error, Result};
 use crate::storage::Changes;
 
@@ -40,18 +41,20 @@ impl Engine {
         let (catalog, last_commit) = (state.catalog.clone(), state.commit);
         drop(state);
         for (id, prepared) in &mut sinks {
-            match super::threads::guarded(|| prepared.persist()) {
+            match guarded(|| prepared.persist()) {
                 Ok(saved) => standings.entry(*id).or_default().job.sink = Some(saved),
                 Err(error) => {
                     // The sink's job stops alone, and the others are saved without it.
-                    self.storage.iter().zip([changes]).for_each(|(storage, changes)| storage.defer(changes));
+                    if let Some(storage) = self.storage() {
+ storage.defer(changes);
+}
                     self.fail_job(*id, error);
                     drop(sinks);
                     return self.snapshot_in(turn, closing);
                 }
             }
         }
-        if let Some(storage) = &self.storage {
+        if let Some(storage) = self.storage() {
             let objects = catalog.objects.iter().map(|object| ObjectRecord {
                 namespace: object.name.namespace.to_string(),
                 sql: object.create.canonical.clone(),
@@ -73,7 +76,7 @@ impl Engine {
         }
         drop(state);
         for (id, prepared) in sinks {
-            super::threads::guarded(|| prepared.commit()).unwrap_or_else(|error| self.fail_job(id, error));
+            guarded(|| prepared.commit()).unwrap_or_else(|error| self.fail_job(id, error));
         }
         self.job_alarm.ring();
         Ok(())
@@ -102,15 +105,18 @@ impl Engine {
                 state.fail(index, error);
             }
             let job = &state.jobs[index];
-            if let (Some(storage), Err(_)) = (&self.storage, &job.task) {
+            if let (Some(storage), Err(_)) = (self.storage(), &job.task) {
                 storage.forget(&job.object.name.qualified());
             }
             captured.standings.insert(job.object.id, Standing { feed: job.durable.feed.clone(), job: job.record() });
         }
-        if self.storage.is_none() {
+        if !state.is_durable {
             return Ok(captured);
         }
-        for object in state.catalog.clone().objects.iter().filter(|object| state.check_readable(object).is_ok()).collect::<Vec<_>>() {
+        for object in &state.catalog.objects {
+            if state.check_readable(object).is_err() {
+ continue;
+ }
             let is_reader = |job: &&Job| job.object.depends_on(&object.name) && job.status() != JobStatus::Finished;
             let readers = state.jobs.iter().filter(is_reader).map(|job| &captured.standings[&job.object.id].job);
             let wanted = readers.filter_map(|job| job.positions.get(&*object.name.local)).min().copied();
@@ -127,14 +133,14 @@ impl Engine {
         let job = &mut state.jobs[index];
         let Ok(task) = &mut job.task else { return Ok(()) };
         let mut operators = BTreeMap::new();
-        if self.storage.is_some() && task.has_started && (task.flow.has_changed() || job.captured.is_none()) {
+        if state.is_durable && task.has_started && (task.flow.has_changed() || job.captured.is_none()) {
             let capture = task.save(&mut state.feeds, Moment { commit: state.commit, now: self.now() }, &self.row_ids)?;
             (job.captured, operators) = (Some(capture.saved), capture.operators);
         }
         let closing = closing || job.is_suspended || job.is_paused || task.has_ended();
         if let Output::Sink(sink) = &mut task.output {
-            let number = self.storage.as_ref().map_or(0, |storage| storage.number() + 1);
-            captured.sinks.push((job.object.id, super::threads::guarded(|| sink.prepare(number, closing))?));
+            let number = self.storage().map_or(0, |storage| storage.number() + 1);
+            captured.sinks.push((job.object.id, guarded(|| sink.prepare(number, closing))?));
         }
         let owner = job.object.name.qualified();
         operators.into_iter().for_each(|(id, changes)| changes.stage(&owner, &id, &mut captured.changes));

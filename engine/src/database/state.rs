@@ -58,7 +58,7 @@ pub enum Round {
 }
 
 impl Subscriber {
-    fn end(&mut self, error: Option<Error>) {
+    pub fn end(&mut self, error: Option<Error>) {
         self.task.flow.warn();
         self.watch.publish(self.task.flow.stats());
         self.watch.end(error);

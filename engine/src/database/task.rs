@@ -8,10 +8,9 @@ use super::catalog::JobPlan;
 use super::feed::Feeds;
 use super::inputs::Inputs;
 use super::output::{Moment, Output, present};
-use super::threads::guarded;
 use crate::delta::Delta;
 use crate::error::Result;
-use crate::runtime::{Capture, Dataflow, Emit, Status};
+use crate::runtime::{Capture, Dataflow, Emit, Status, guarded};
 
 pub struct Task {
     pub flow: Dataflow,

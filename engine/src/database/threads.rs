@@ -1,6 +1,5 @@
 //! Threads and stacks for calls into the database.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{Builder, JoinHandle};
 
@@ -8,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::pool::STACK_BYTES;
+use crate::runtime::guarded;
 
 /// Enough stack to evaluate, though not to plan, the deepest expression that the parser allows.
 const EVALUATION_STACK: usize = 1 << 20;
@@ -16,11 +16,6 @@ const MOST_IDLE_THREADS: usize = 8;
 type Work = Box<dyn FnOnce() + Send>;
 
 static IDLE: Mutex<Vec<Sender<Work>>> = Mutex::new(Vec::new());
-
-/// Turns a panic into an error.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
-}
 
 /// Runs `work` on this thread, on a stack that is large enough to plan.
 pub fn with_full_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -30,7 +30,7 @@ pub use self::one_shot::{Contents, OneShot};
 pub use self::saved::{Capture, Changes, Saved};
 pub use self::settings::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading, WallClock};
 pub use self::stats::{Control, NodeStats, Stats};
-pub use self::watermark::Watermark;
+pub use self::watermark::{Watermark, as_text};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::pool::Pool;

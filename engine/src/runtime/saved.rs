@@ -113,6 +113,15 @@ impl Changes {
         self.added.is_empty() && self.removed.is_empty()
     }
 
+    /// Adds them to a snapshot as those of `owner`'s `operator`. Rows on disk stay there until they are written.
+    pub fn stage(self, owner: &str, operator: &str, snapshot: &mut crate::storage::Changes) {
+        let key = |table| crate::storage::TableKey::new(owner, operator, table);
+        self.removed.into_iter().for_each(|(table, ids)| snapshot.remove(key(table), ids));
+        for (table, rows) in self.added {
+            snapshot.add_staged(key(table), move || Ok(Box::new(std::iter::once(rows.batch()))));
+        }
+    }
+
     /// Gives `target` the removals, and then the new rows, a batch at a time and a table after another.
     pub fn write_to(&self, target: &mut dyn SavedRows) -> Result<()> {
         self.removed.iter().try_for_each(|(table, ids)| target.remove(table, ids.clone()))?;

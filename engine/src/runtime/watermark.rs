@@ -10,7 +10,7 @@ use crate::plan::Layout;
 use crate::time::{START, Time, Unit, shift, ticks, timestamps};
 
 /// Writes a time as text, since JSON numbers are too narrow.
-pub(super) mod as_text {
+pub mod as_text {
     use serde::{Deserialize, Deserializer, Serializer, de};
 
     use crate::time::Time;

@@ -46,6 +46,13 @@ impl Resolver {
         self.stores.lock().insert(url.trim_end_matches('/').to_string(), store);
     }
 
+    /// As [`register`](Self::register), but earlier clones stay as they are.
+    pub fn with_store(self, url: &str, store: Arc<dyn ObjectStore>) -> Self {
+        let own = Self { stores: Arc::new(Mutex::new(self.stores.lock().clone())), ..self };
+        own.register(url, store);
+        own
+    }
+
     /// The wait before a failed request is first tried again. It doubles with each try.
     pub fn with_backoff(self, backoff: Duration) -> Self {
         Self { backoff, ..self }

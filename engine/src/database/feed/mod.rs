@@ -54,6 +54,8 @@ pub struct Feed {
     pub watermark: Watermark,
     /// The entries before this come from an earlier run of its job, so their bounds promise nothing of later ones.
     pub unbounded_before: u64,
+    /// By name: the first entry that each named subscriber has not acknowledged.
+    pub cursors: BTreeMap<String, u64>,
     ages: retention::Ages,
 }
 
@@ -65,6 +67,7 @@ impl Feed {
             bounds: vec![START; plan.bounds].into(),
             watermark: Watermark::default(),
             unbounded_before: 0,
+            cursors: BTreeMap::new(),
             ages: retention::Ages::default(),
             plan: plan.clone(),
         })
@@ -74,7 +77,7 @@ impl Feed {
     pub fn detached(&self) -> Self {
         let entries = if self.contents.is_some() { Entries::starting_at(self.entries.end) } else { self.entries.clone() };
         let (plan, bounds) = (self.plan.clone(), self.bounds.clone());
-        Self { plan, contents: None, entries, bounds, ages: retention::Ages::default(), ..*self }
+        Self { plan, contents: None, entries, bounds, cursors: BTreeMap::new(), ages: retention::Ages::default(), ..*self }
     }
 
     /// Adds a commit's rows. `now` is the time of day.
@@ -125,7 +128,7 @@ impl Feed {
             self.entries.drop_while(|entry| entry.number < position);
             return Ok(());
         }
-        let cutoff = self.log_cutoff(now);
+        let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
         self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff);
         self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))
     }
@@ -146,6 +149,7 @@ impl Feed {
             bounds: self.bounds.iter().copied().map(Instant).collect(),
             watermark: self.watermark,
             unbounded_before: self.unbounded_before,
+            cursors: self.cursors.clone(),
         })
     }
 
@@ -163,6 +167,7 @@ impl Feed {
         feed.entries.end = record.end;
         feed.bounds = record.bounds.iter().map(|bound| bound.0).collect();
         (feed.watermark, feed.unbounded_before) = (record.watermark, record.unbounded_before);
+        feed.cursors = record.cursors.clone();
         feed.note_all()?;
         Ok(feed)
     }

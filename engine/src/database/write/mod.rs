@@ -1,6 +1,7 @@
 //! Writes to logs and tables: checked, logged, and carried through all jobs that they reach.
 
 mod cast;
+mod fields;
 mod statements;
 mod target;
 mod values;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cast::exactly;
 use self::statements::Conflict;
-pub use self::target::{Target, Transaction};
+pub use self::target::{Target, Transaction, withdrawn};
 pub use self::values::constant;
 use super::Engine;
 use super::catalog::{Object, Writable};
@@ -24,7 +25,7 @@ use super::state::{Round, State};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::Relation;
-use crate::runtime::{Control, Watermark};
+use crate::runtime::{Control, Watermark, guarded};
 use crate::storage::Commit;
 use crate::time::{START, Time};
 
@@ -132,10 +133,11 @@ impl Engine {
         if let Some(storage) = &storage {
             storage.append(&Commit { number, changes: writes.rows.clone(), note: to_json(&writes.note)? })?;
         }
-        let applied = super::threads::guarded(|| state.apply(number, &writes, self.now()));
+        let applied = guarded(|| state.apply(number, &writes, self.now()));
         applied.inspect_err(|error| state.closed = Some(error.clone()))?;
         let activity = self.round(&mut state, Round::Commits)?;
         drop(state);
+        self.has_moved.notify_all();
         if activity.is_waiting {
             self.job_alarm.ring();
         }
@@ -193,6 +195,10 @@ impl Engine {
             writes.note.watermarks.extend(own.note.watermarks);
         }
         self.commit(state, writes)
+    }
+
+    pub fn advance_stream(&self, namespace: &str, name: &str, time: Time) -> Result<()> {
+        self.advance_watermark(self.catalog().get(namespace, name, "stream")?, time)
     }
 
     pub fn advance_watermark(&self, log: &Arc<Object>, time: Time) -> Result<()> {
