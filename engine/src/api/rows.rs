@@ -114,7 +114,10 @@ impl<T: DeserializeOwned> Values<T> {
         })
     }
 
-    fn next_from(&mut self, mut next: impl FnMut(&Watch) -> Poll<Option<Result<RecordBatch>>>) -> Poll<Option<Result<T>>> {
+    fn next_from(
+        &mut self,
+        mut next: impl FnMut(&Watch) -> Poll<Option<Result<RecordBatch>>>,
+    ) -> Poll<Option<Result<T>>> {
         while self.ready.len() == 0 {
             let Some(rows) = std::task::ready!(next(&self.rows.watch)) else { break };
             self.ready = values::from_rows(&rows?)?.into_iter();

@@ -37,7 +37,8 @@ impl Snapshots {
         self.pending(|root| {
             let verdicts = storage::verify(root)?;
             let damaged = verdicts.iter().filter(|verdict| !verdict.problems.is_empty());
-            let problems: Vec<_> = damaged.map(|it| format!("snapshot {}: {}", it.snapshot, it.problems.join("; "))).collect();
+            let problems: Vec<_> =
+                damaged.map(|it| format!("snapshot {}: {}", it.snapshot, it.problems.join("; "))).collect();
             if !problems.is_empty() {
                 let hint = match verdicts.iter().rfind(|verdict| verdict.problems.is_empty()) {
                     Some(sound) => format!("snapshot {} is sound, and can be restored", sound.snapshot),
@@ -46,7 +47,10 @@ impl Snapshots {
                 return Err(Error::storage(problems.join("\n")).with_hint(hint));
             }
             let numbers: UInt64Array = verdicts.iter().map(|verdict| verdict.snapshot).collect();
-            table(vec![("snapshot", Arc::new(numbers)), ("status", Arc::new(StringArray::from(vec!["ok"; verdicts.len()])))])
+            table(vec![
+                ("snapshot", Arc::new(numbers)),
+                ("status", Arc::new(StringArray::from(vec!["ok"; verdicts.len()]))),
+            ])
         })
     }
 

@@ -43,7 +43,10 @@ impl Sql {
         }
         let all = tailrace_sql::parse(&self.script).map_err(|error| Error::from(error).located(&self.script))?;
         let writes = |parsed: &Parsed| {
-            matches!(parsed.statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) | Statement::Commit)
+            matches!(
+                parsed.statement,
+                Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) | Statement::Commit
+            )
         };
         let last_write = all.iter().rposition(writes).unwrap_or(0);
         let single = |(index, parsed)| Self { statement: Some((Arc::new(parsed), index > last_write)), ..self.clone() };

@@ -144,7 +144,8 @@ impl Catalog {
     /// `what` says what was expected: `job`.
     pub fn get(&self, namespace: &str, name: &str, what: &str) -> Result<&Arc<Object>> {
         let names = self.within(namespace).map(|object| &*object.name.local);
-        self.find(namespace, name).ok_or_else(|| Error::sql(format!("there is no {what} {name}")).suggesting(name, names))
+        self.find(namespace, name)
+            .ok_or_else(|| Error::sql(format!("there is no {what} {name}")).suggesting(name, names))
     }
 
     pub fn resolve(&self, namespace: &Arc<str>, name: &ObjectName, what: &str) -> Result<&Arc<Object>> {
@@ -209,7 +210,14 @@ impl<'a> Scope<'a> {
 impl plan::Catalog for Scope<'_> {
     fn relation(&self, name: &str) -> Result<Option<Relation>> {
         let Some(object) = self.catalog.find(self.namespace, name) else {
-            return Ok(self.engine.options.extensions.providers.get(&name.to_lowercase()).cloned().map(Relation::Provider));
+            return Ok(self
+                .engine
+                .options
+                .extensions
+                .providers
+                .get(&name.to_lowercase())
+                .cloned()
+                .map(Relation::Provider));
         };
         let unreadable = || Error::sql(format!("{object} cannot be read")).with_hint("query its path: FROM 'path'");
         object.body()?.relation.clone().ok_or_else(unreadable).map(Some)

@@ -71,7 +71,13 @@ impl Connection {
     }
 
     /// Runs a statement of `script`. `after_writes`: the script writes nothing more.
-    pub fn run(&self, script: &Arc<str>, parsed: &Parsed, parameters: &[ScalarValue], after_writes: bool) -> Result<Reply> {
+    pub fn run(
+        &self,
+        script: &Arc<str>,
+        parsed: &Parsed,
+        parameters: &[ScalarValue],
+        after_writes: bool,
+    ) -> Result<Reply> {
         let watch = Arc::new(Watch::new(script.clone(), parsed.span));
         *self.running.lock() = Arc::downgrade(&watch);
         let mut watches = self.engine.watches.lock();
@@ -87,7 +93,9 @@ impl Connection {
     pub fn push(&self, name: &str, rows: impl FnOnce(&Writable) -> Result<RecordBatch>) -> Result<()> {
         let object = self.engine.catalog().get(&self.namespace, name, "stream or table")?.clone();
         let stored = rows(object.writable()?)?;
-        self.engine.insert(&object, stored, None, self.transaction.lock().get_mut().as_mut(), &Control::default()).map(drop)
+        self.engine
+            .insert(&object, stored, None, self.transaction.lock().get_mut().as_mut(), &Control::default())
+            .map(drop)
     }
 }
 
@@ -103,7 +111,8 @@ impl Call<'_> {
     fn run(&self, statement: &Statement, after_writes: bool) -> Result<Reply> {
         use Statement as S;
         let shown = |rows: RecordBatch| Reply::Rows(rows.into());
-        if after_writes && !self.in_transaction() && matches!(statement, S::Query(_) | S::Copy { .. } | S::CheckView(_)) {
+        if after_writes && !self.in_transaction() && matches!(statement, S::Query(_) | S::Copy { .. } | S::CheckView(_))
+        {
             self.engine.end_input(&self.watch.control)?;
         }
         match statement {
@@ -151,7 +160,8 @@ impl Call<'_> {
                 self.engine.snapshot(false)
             }
             _ => {
-                let (kind, create) = creation(statement).ok_or_else(|| Error::internal("a statement has no meaning"))?;
+                let (kind, create) =
+                    creation(statement).ok_or_else(|| Error::internal("a statement has no meaning"))?;
                 self.create(kind, create)
             }
         }
@@ -162,7 +172,8 @@ impl Call<'_> {
         given.allow("SET", &["trace_changes", "step_rows", "snapshot_interval", "time_zone", "timezone"])?;
         let mut state = self.engine.lock()?;
         let mut settings = self.engine.settings.lock();
-        let rows = given.parsed("step_rows", "a number above zero", |text| text.parse().ok().filter(|&rows| rows > 0))?;
+        let rows =
+            given.parsed("step_rows", "a number above zero", |text| text.parse().ok().filter(|&rows| rows > 0))?;
         settings.step_rows = rows.unwrap_or(settings.step_rows);
         if let Some(interval) = given.duration("snapshot_interval")? {
             settings.snapshot_interval = std::time::Duration::from_nanos(interval.try_into().unwrap_or(u64::MAX));
@@ -174,7 +185,8 @@ impl Call<'_> {
             state.jobs.iter_mut().flat_map(|job| &mut job.task).for_each(|task| task.flow.trace(on));
         }
         if matches!(setting.key.as_str(), "time_zone" | "timezone") {
-            let is_utc = |zone: &str| ["utc", "etc/utc", "+00:00"].contains(&zone.to_lowercase().as_str()).then_some(());
+            let is_utc =
+                |zone: &str| ["utc", "etc/utc", "+00:00"].contains(&zone.to_lowercase().as_str()).then_some(());
             given.parsed(&setting.key, "only 'UTC'; use AT TIME ZONE, or a window's TIME ZONE", is_utc)?;
         }
         Ok(())

@@ -29,7 +29,8 @@ impl Cursor {
     /// Finds the position called `name`, or makes one at the log's first row.
     pub fn open(engine: Arc<Engine>, namespace: &str, name: String, stream: &str) -> Result<Self> {
         let log = engine.catalog().get(namespace, stream, "stream")?.clone();
-        let Some(schema) = log.body()?.feed.as_ref().filter(|feed| feed.key.is_none()).map(|feed| feed.schema.clone()) else {
+        let Some(schema) = log.body()?.feed.as_ref().filter(|feed| feed.key.is_none()).map(|feed| feed.schema.clone())
+        else {
             return Err(Error::sql(format!("a named subscriber needs a stream that the database keeps, not {log}"))
                 .with_hint(format!("make one: CREATE STREAM changes AS SELECT * FROM {} EMIT CHANGES", log.name)));
         };

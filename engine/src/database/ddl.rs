@@ -94,9 +94,11 @@ impl Call<'_> {
         let (mut catalog, mut defined) = (before.without(affected), vec![Arc::new(new)]);
         catalog.objects.push(defined[0].clone());
         for old in affected.iter().skip(1) {
-            let scope = Scope { inferred: RefCell::new(old.inferred.clone()), ..Scope::new(engine, &catalog, self.namespace) };
+            let scope =
+                Scope { inferred: RefCell::new(old.inferred.clone()), ..Scope::new(engine, &catalog, self.namespace) };
             let new = scope.define(old.id, old.kind, &old.create, true);
-            defined.push(Arc::new(new.map_err(|error| error.unplaced().context(format!("{old} would no longer work")))?));
+            defined
+                .push(Arc::new(new.map_err(|error| error.unplaced().context(format!("{old} would no longer work")))?));
             catalog.objects.extend(defined.last().cloned());
         }
         Ok((catalog, defined))
@@ -143,8 +145,11 @@ impl Call<'_> {
         let object = catalog.job(self.namespace, name)?;
         let has_failed = engine.lock()?.job_mut(object)?.status() == JobStatus::Failed;
         if has_failed && engine.storage().is_none() {
-            return Err(Error::sql(format!("job {} has failed, and without --db it has no snapshot to resume from", object.name))
-                .with_hint(format!("RESET JOB {} starts it afresh", object.name)));
+            return Err(Error::sql(format!(
+                "job {} has failed, and without --db it has no snapshot to resume from",
+                object.name
+            ))
+            .with_hint(format!("RESET JOB {} starts it afresh", object.name)));
         }
         let affected = if has_failed { catalog.with_dependents(object) } else { Vec::new() };
         engine.change(&turn, &affected, |state| {
@@ -180,7 +185,12 @@ fn fill(state: &mut State, table: &Object, rows: Delta, now: crate::time::Time) 
 
 impl Engine {
     /// Applies a change between two snapshots. By the first, the `affected` jobs have published all that they wrote.
-    fn change(&self, turn: &Turn<'_>, affected: &[Arc<Object>], apply: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+    fn change(
+        &self,
+        turn: &Turn<'_>,
+        affected: &[Arc<Object>],
+        apply: impl FnOnce(&mut State) -> Result<()>,
+    ) -> Result<()> {
         let mut state = self.lock()?;
         let is_affected = |id: u64| affected.iter().any(|object| object.id == id);
         state.jobs.iter_mut().for_each(|job| job.is_suspended = is_affected(job.object.id));
@@ -201,7 +211,8 @@ impl Engine {
         let mut starts: Vec<(Arc<Object>, Start)> = Vec::new();
         for object in objects.iter().filter(|object| object.is_job()) {
             let restarts = |id: u64| starts.iter().any(|(other, _)| other.id == id);
-            let mut inputs = state.jobs.iter().filter(|job| object.depends_on(&job.object.name) && !restarts(job.object.id));
+            let mut inputs =
+                state.jobs.iter().filter(|job| object.depends_on(&job.object.name) && !restarts(job.object.id));
             match inputs.find_map(|job| job.task.as_ref().err()) {
                 Some(error) if starts.is_empty() => return Err(error.clone()),
                 Some(_) if start == Start::Kept => {}

@@ -126,7 +126,8 @@ impl Scope<'_> {
         if has_constraints {
             tracing::warn!("{} is read from outside, so its PRIMARY KEY and NOT NULL are not checked", create.name);
         }
-        let schema = layout.schema.clone();
+        let schema =
+            Arc::new(Schema::new(&layout.schema.fields()[..layout.schema.fields().len() - source.hidden_columns()]));
         let relation = Some(Relation::Source { source, policy, layout, is_table: kind == ObjectKind::Table });
         Ok(Body { schema, relation, feed: None, writable: None, job: None })
     }
@@ -262,7 +263,9 @@ fn at_time_of_writing(expr: &Expr) -> Result<Expr> {
             "current_time" => "CAST(proctime() AS TIME)",
             _ => return ControlFlow::Continue(()),
         };
-        tailrace_sql::parse_expr(replacement).map(|new| *part = new).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        tailrace_sql::parse_expr(replacement)
+            .map(|new| *part = new)
+            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
     });
     outcome.break_value().map_or(Ok(expr), |error| Err(error.into()))
 }

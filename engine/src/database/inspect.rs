@@ -111,7 +111,8 @@ fn choose(what: &str, wanted: Option<&str>, names: Vec<String>) -> Result<String
     };
     found.cloned().ok_or_else(|| {
         let problem = wanted.map_or(format!("name the {what}"), |wanted| format!("there is no {what} {wanted}"));
-        Error::sql(problem).with_hint(format!("there are: {}", if names.is_empty() { "none".into() } else { names.join(", ") }))
+        Error::sql(problem)
+            .with_hint(format!("there are: {}", if names.is_empty() { "none".into() } else { names.join(", ") }))
     })
 }
 

@@ -124,7 +124,8 @@ impl Engine {
                 }
             }
         }
-        let mut inputs = Inputs::attach(flow.feeds(), (catalog, &object.name.namespace), feeds, &record.positions, moment)?;
+        let mut inputs =
+            Inputs::attach(flow.feeds(), (catalog, &object.name.namespace), feeds, &record.positions, moment)?;
         inputs.is_closed = record.is_closed;
         let output = if object.body()?.feed.is_some() {
             Output::Feed(object.id)

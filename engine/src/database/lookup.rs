@@ -52,7 +52,11 @@ impl Lookup {
             let is_column = |expr: &Expr| {
                 let name = match expr {
                     Expr::Identifier(name) => name,
-                    Expr::CompoundIdentifier(parts) if parts.len() == 2 && column_position(&feed.schema, &parts[0].value).is_err() => &parts[1],
+                    Expr::CompoundIdentifier(parts)
+                        if parts.len() == 2 && column_position(&feed.schema, &parts[0].value).is_err() =>
+                    {
+                        &parts[1]
+                    }
                     _ => return false,
                 };
                 let alike = feed.schema.fields().iter().filter(|field| field.name().eq_ignore_ascii_case(&name.value));
@@ -60,8 +64,12 @@ impl Lookup {
             };
             conjuncts.iter().find_map(|conjunct| {
                 let listed = match conjunct {
-                    Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if is_column(left) => std::slice::from_ref(&**right),
-                    Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if is_column(right) => std::slice::from_ref(&**left),
+                    Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if is_column(left) => {
+                        std::slice::from_ref(&**right)
+                    }
+                    Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if is_column(right) => {
+                        std::slice::from_ref(&**left)
+                    }
                     Expr::InList { expr, list, negated: false } if is_column(expr) => list,
                     _ => return None,
                 };
@@ -75,12 +83,18 @@ impl Lookup {
 /// Constants as values of `column`, if comparing them with it is the same as comparing those values.
 fn values(scope: &Scope<'_>, listed: &[Expr], column: &Field) -> Option<ArrayRef> {
     let value = |expr: &Expr| {
-        let is_open = |part: &Expr| matches!(part, Expr::Function(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        let found = visit_expressions(expr, |part| if is_open(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
+        let is_open =
+            |part: &Expr| matches!(part, Expr::Function(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+        let found =
+            visit_expressions(
+                expr,
+                |part| if is_open(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+            );
         let value = found.is_continue().then(|| constant(scope, expr).ok())??;
         let (from, to) = (value.data_type(), column.data_type());
         let is_alike = (from.is_integer() && to.is_integer()) || (from.is_string() && to.is_string());
-        let is_time = to.is_temporal() && (from.is_string() || std::mem::discriminant(from) == std::mem::discriminant(to));
+        let is_time =
+            to.is_temporal() && (from.is_string() || std::mem::discriminant(from) == std::mem::discriminant(to));
         (is_alike || is_time || (from == to && !to.is_floating())).then(|| exactly(&value, column).ok())?
     };
     let values = listed.iter().map(value).collect::<Option<Vec<_>>>()?;

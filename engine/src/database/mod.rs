@@ -193,9 +193,12 @@ impl Engine {
             Mode::UntilCaughtUp { close_before } => {
                 Reading { at_end: AtEnd::Stop { close_before: close_before.map(time_of) }, ..reading }
             }
-            Mode::Replay(replay) => {
-                Reading { from: replay.from.map(time_of), to: replay.to.map(time_of), keep_late: replay.keep_late, ..reading }
-            }
+            Mode::Replay(replay) => Reading {
+                from: replay.from.map(time_of),
+                to: replay.to.map(time_of),
+                keep_late: replay.keep_late,
+                ..reading
+            },
         }
     }
 
@@ -212,7 +215,12 @@ impl Engine {
     }
 
     fn sink_request(&self, schema: &SchemaRef, job: Option<String>) -> SinkRequest {
-        SinkRequest { schema: schema.clone(), job, resolver: self.resolver.clone(), pool: self.environment.pool.clone() }
+        SinkRequest {
+            schema: schema.clone(),
+            job,
+            resolver: self.resolver.clone(),
+            pool: self.environment.pool.clone(),
+        }
     }
 
     /// Every job, as of now or, while a long step runs, as last seen.

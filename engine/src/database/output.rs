@@ -17,7 +17,11 @@ pub enum Output {
     Feed(u64),
     Sink(Box<dyn Sink>),
     /// A query's reader. `step` gathers a step's rows. Only a query with a thread of its own `may_wait` for room.
-    Reader { watch: Arc<Watch>, step: Vec<RecordBatch>, may_wait: bool },
+    Reader {
+        watch: Arc<Watch>,
+        step: Vec<RecordBatch>,
+        may_wait: bool,
+    },
 }
 
 /// The commit that a step belongs to, and the time of day.
@@ -42,7 +46,8 @@ pub fn present(delta: Delta, schema: &SchemaRef) -> Result<Delta> {
         return delta.with_columns(schema, delta.batch.columns().to_vec());
     }
     let delta = delta.unit_weights()?;
-    let ops = StringViewArray::from_iter_values((0..delta.len()).map(|row| if delta.weight(row) > 0 { "+" } else { "-" }));
+    let ops =
+        StringViewArray::from_iter_values((0..delta.len()).map(|row| if delta.weight(row) > 0 { "+" } else { "-" }));
     let columns = [Arc::new(ops) as ArrayRef].into_iter().chain(delta.batch.columns().iter().cloned()).collect();
     Ok(Delta { batch: batch_of(schema, columns, delta.len())?, weights: None, watermarks: delta.watermarks })
 }
@@ -67,7 +72,8 @@ impl Output {
             Self::Sink(sink) => sink.write(&delta),
             Self::Reader { step, .. } => {
                 step.push(delta.unit_weights()?.batch);
-                let is_large = step.len() >= 1024 || step.iter().map(RecordBatch::num_rows).sum::<usize>() >= BATCH_ROWS;
+                let is_large =
+                    step.len() >= 1024 || step.iter().map(RecordBatch::num_rows).sum::<usize>() >= BATCH_ROWS;
                 if is_large { self.hand_over() } else { Ok(()) }
             }
         }

@@ -168,7 +168,8 @@ impl Call<'_> {
         flow.trace(engine.settings.lock().trace_changes);
         let mut state = engine.caught_up(&self.watch.control)?;
         let mut moment = Moment { commit: state.commit, now: engine.now() };
-        let mut inputs = Inputs::attach(flow.feeds(), (&catalog, self.namespace), &state.feeds, &BTreeMap::new(), moment)?;
+        let mut inputs =
+            Inputs::attach(flow.feeds(), (&catalog, self.namespace), &state.feeds, &BTreeMap::new(), moment)?;
         inputs.list.iter().try_for_each(|input| state.check_current(&input.object))?;
         inputs.is_closed = engine.is_replay();
         let is_alone = inputs.list.is_empty() || !engine.is_live();

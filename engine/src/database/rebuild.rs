@@ -48,7 +48,9 @@ impl State {
     pub fn has_output(&self, job: &Job) -> bool {
         let discards = |option: &tailrace_sql::WithOption| option.key == "connector" && option.text == "blackhole";
         let record = if job.task.is_err() && self.is_durable { job.durable.job.clone() } else { job.record() };
-        record.has_output && job.object.kind != ObjectKind::MaterializedView && !job.object.create.options.iter().any(discards)
+        record.has_output
+            && job.object.kind != ObjectKind::MaterializedView
+            && !job.object.create.options.iter().any(discards)
     }
 
     /// How `new` can begin in the place of `old`, after the objects in `afresh` have lost their rows.
@@ -157,7 +159,10 @@ impl Engine {
         state.jobs.sort_by_cached_key(|job| place(job.object.id));
         for object in changed {
             let error = Error::cancelled(format!("{object} was dropped, replaced or reset"));
-            state.end_subscribers(|reader| reader.task.inputs.list.iter().any(|input| input.object.id == object.id), &error);
+            state.end_subscribers(
+                |reader| reader.task.inputs.list.iter().any(|input| input.object.id == object.id),
+                &error,
+            );
         }
         *self.catalog.lock() = catalog.clone();
         (state.catalog, state.has_unsaved_catalog) = (catalog, state.is_durable);
@@ -170,7 +175,9 @@ impl Engine {
         let mut standing = Standing { feed: old.and_then(|old| old.durable.feed.clone()), ..Standing::default() };
         match (old, start) {
             (Some(old), Start::Kept) => standing.job = old.record(),
-            _ => standing.job = JobRecord { is_paused: old.is_some_and(|old| old.is_paused), has_output, ..standing.job },
+            _ => {
+                standing.job = JobRecord { is_paused: old.is_some_and(|old| old.is_paused), has_output, ..standing.job }
+            }
         }
         let goes_back = state.is_durable && old.is_some_and(|old| old.task.is_err());
         let feed = if start == Start::Afresh && !has_output {
@@ -184,7 +191,13 @@ impl Engine {
         Ok((standing, feed))
     }
 
-    fn start_job(&self, state: &mut State, catalog: &Catalog, object: &Arc<Object>, mut standing: Standing) -> Result<Job> {
+    fn start_job(
+        &self,
+        state: &mut State,
+        catalog: &Catalog,
+        object: &Arc<Object>,
+        mut standing: Standing,
+    ) -> Result<Job> {
         let moment = Moment { commit: state.commit, now: self.now() };
         (standing.job.meaning, standing.job.form) = (object.job_plan()?.root.meaning, object.body()?.form());
         let is_reading = |name: &String, _: &mut u64| object.reads.contains(name);

@@ -32,8 +32,14 @@ impl Engine {
         let catalog = self.catalog();
         let scope = Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &catalog, &namespace) };
         // It was accepted once, perhaps by a replay, so it is not refused now for what it waits for.
-        let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| {
-            Object { id, name, kind, create: create.clone(), inferred, reads, body: Err(error.unplaced()) }
+        let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| Object {
+            id,
+            name,
+            kind,
+            create: create.clone(),
+            inferred,
+            reads,
+            body: Err(error.unplaced()),
         }));
         if !object.is_job() && standing.feed.is_some() {
             object.body()?;
@@ -42,7 +48,9 @@ impl Engine {
         Arc::make_mut(&mut state.catalog).objects.push(object.clone());
         *self.catalog.lock() = state.catalog.clone();
         if object.body.is_ok() {
-            state.feeds.extend(self.load_feed(&object, standing.feed.as_ref(), &mut state.unsaved)?.map(|feed| (id, feed)));
+            state
+                .feeds
+                .extend(self.load_feed(&object, standing.feed.as_ref(), &mut state.unsaved)?.map(|feed| (id, feed)));
         }
         if !object.is_job() {
             return Ok(());
@@ -51,7 +59,13 @@ impl Engine {
         let failed_input = state.jobs.iter().filter(|job| object.depends_on(&job.object.name));
         let task = match failed_input.filter_map(|job| job.task.as_ref().err()).next() {
             Some(error) => Err(error.clone()),
-            None => match self.start_task(&object, &standing.job, (&state.catalog, &state.feeds), moment, &mut state.unsaved) {
+            None => match self.start_task(
+                &object,
+                &standing.job,
+                (&state.catalog, &state.feeds),
+                moment,
+                &mut state.unsaved,
+            ) {
                 Err(error) => {
                     let error = error.unplaced().context(format!("job {} cannot start", object.name));
                     if state.logs_failures {
@@ -67,7 +81,12 @@ impl Engine {
     }
 
     /// An object's feed as the newest snapshot has it or, without a `record`, an empty one.
-    pub fn load_feed(&self, object: &Object, record: Option<&FeedRecord>, unsaved: &mut Changes) -> Result<Option<Feed>> {
+    pub fn load_feed(
+        &self,
+        object: &Object,
+        record: Option<&FeedRecord>,
+        unsaved: &mut Changes,
+    ) -> Result<Option<Feed>> {
         let Some(plan) = &object.body()?.feed else { return Ok(None) };
         let owner = object.name.qualified();
         if let Some(storage) = self.storage() {

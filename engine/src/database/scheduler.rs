@@ -68,7 +68,13 @@ impl Engine {
                 self.snapshot_alarm.ring();
             }
             if !activity.has_worked {
-                self.job_alarm.sleep(if activity.is_waiting { BRIEFLY } else if activity.is_polling { POLL } else { idle });
+                self.job_alarm.sleep(if activity.is_waiting {
+                    BRIEFLY
+                } else if activity.is_polling {
+                    POLL
+                } else {
+                    idle
+                });
             }
         }
     }
@@ -94,7 +100,8 @@ impl Engine {
 
     /// Runs a round. An error here, outside any job, leaves the state in doubt and so closes the database.
     pub fn round(&self, state: &mut State, round: Round) -> Result<Activity> {
-        let activity = guarded(|| state.round(round, self.now())).inspect_err(|error| state.closed = Some(error.clone()));
+        let activity =
+            guarded(|| state.round(round, self.now())).inspect_err(|error| state.closed = Some(error.clone()));
         if round == Round::Background {
             self.has_moved.notify_all();
         }

@@ -70,13 +70,21 @@ fn type_name(data_type: &DataType) -> String {
         DataType::Time32(_) | DataType::Time64(_) => "TIME",
         DataType::Interval(_) | DataType::Duration(_) => "INTERVAL",
         DataType::Timestamp(unit, zone) => {
-            let digits = [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond].iter().position(|own| own == unit);
-            return format!("TIMESTAMP({}){}", 3 * digits.unwrap_or(3), if zone.is_some() { " WITH TIME ZONE" } else { "" });
+            let digits =
+                [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond].iter().position(|own| own == unit);
+            return format!(
+                "TIMESTAMP({}){}",
+                3 * digits.unwrap_or(3),
+                if zone.is_some() { " WITH TIME ZONE" } else { "" }
+            );
         }
-        DataType::Decimal128(digits, scale) | DataType::Decimal256(digits, scale) => return format!("DECIMAL({digits}, {scale})"),
+        DataType::Decimal128(digits, scale) | DataType::Decimal256(digits, scale) => {
+            return format!("DECIMAL({digits}, {scale})");
+        }
         DataType::List(item) | DataType::LargeList(item) => return format!("{}[]", type_name(item.data_type())),
         DataType::Struct(fields) => {
-            let fields: Vec<_> = fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type()))).collect();
+            let fields: Vec<_> =
+                fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type()))).collect();
             return format!("STRUCT<{}>", fields.join(", "));
         }
         other => return other.to_string(),
@@ -85,12 +93,16 @@ fn type_name(data_type: &DataType) -> String {
 }
 
 fn columns(schema: &Schema, notes: impl Fn(usize, &Field) -> Vec<String>) -> Result<RecordBatch> {
-    let is_shown = |(_, field): &(usize, &Arc<Field>)| !crate::plan::is_hidden(field);
-    let fields: Vec<_> = schema.fields().iter().enumerate().filter(is_shown).collect();
+    let fields: Vec<_> = schema.fields().iter().enumerate().collect();
     table(vec![
         ("column", texts(&fields, |(_, field)| field.name().clone())),
         ("type", texts(&fields, |(_, field)| type_name(field.data_type()))),
-        ("notes", maybe_texts(&fields, |(index, field)| Some(notes(*index, field).join(", ")).filter(|text| !text.is_empty()))),
+        (
+            "notes",
+            maybe_texts(&fields, |(index, field)| {
+                Some(notes(*index, field).join(", ")).filter(|text| !text.is_empty())
+            }),
+        ),
     ])
 }
 
@@ -105,14 +117,18 @@ impl Call<'_> {
     pub fn show(&self, what: &Show) -> Result<RecordBatch> {
         let catalog = self.engine.catalog();
         let of_kinds = |kinds: &[ObjectKind]| {
-            let mut found: Vec<_> = catalog.within(self.namespace).filter(|object| kinds.contains(&object.kind)).collect();
+            let mut found: Vec<_> =
+                catalog.within(self.namespace).filter(|object| kinds.contains(&object.kind)).collect();
             found.sort_by_key(|object| &object.name);
             found
         };
         match what {
             Show::Streams | Show::Tables => {
                 let all = of_kinds(&[if *what == Show::Streams { ObjectKind::Stream } else { ObjectKind::Table }]);
-                table(vec![("name", texts(&all, |object| object.name.clone())), ("source", texts(&all, |object| origin(object)))])
+                table(vec![
+                    ("name", texts(&all, |object| object.name.clone())),
+                    ("source", texts(&all, |object| origin(object))),
+                ])
             }
             Show::Views => {
                 let all = of_kinds(&[ObjectKind::View, ObjectKind::MaterializedView]);
@@ -126,7 +142,9 @@ impl Call<'_> {
             }
             Show::Jobs => self.show_jobs(),
             Show::State(name) => self.show_state(catalog.job(self.namespace, name)?),
-            Show::Snapshots => snapshot_table(&self.engine.storage().map_or_else(Vec::new, |storage| storage.snapshots())),
+            Show::Snapshots => {
+                snapshot_table(&self.engine.storage().map_or_else(Vec::new, |storage| storage.snapshots()))
+            }
             Show::Operators => {
                 let all: Vec<_> = self.engine.options.extensions.operators.signatures().collect();
                 table(vec![
@@ -163,7 +181,8 @@ impl Call<'_> {
         let mut all = state.job_mut(object)?.stats().nodes;
         all.retain(|node| node.id.is_some());
         if let Some(feed) = state.feeds.get(&object.id) {
-            let mut own = NodeStats { name: "output", id: Some(feed::OPERATOR.into()), ..NodeStats::default() };
+            let mut own = NodeStats::default();
+            (own.name, own.id) = ("output", Some(feed::OPERATOR.into()));
             (own.size.rows, own.size.bytes) = feed.size();
             all.push(own);
         }
@@ -186,7 +205,9 @@ impl Call<'_> {
         };
         let mut all = BTreeSet::new();
         all.extend(session.scalar_functions().iter().map(|(name, f)| (name, "scalar", described(f.documentation()))));
-        all.extend(session.aggregate_functions().iter().map(|(name, f)| (name, "aggregate", described(f.documentation()))));
+        all.extend(
+            session.aggregate_functions().iter().map(|(name, f)| (name, "aggregate", described(f.documentation()))),
+        );
         all.extend(session.window_functions().iter().map(|(name, f)| (name, "window", described(f.documentation()))));
         all.extend(session.higher_order_functions().keys().map(|name| (name, "scalar", None)));
         all.extend(session.table_functions().keys().map(|name| (name, "table", None)));
@@ -201,7 +222,9 @@ impl Call<'_> {
     pub fn describe(&self, name: &ObjectName) -> Result<RecordBatch> {
         let catalog = self.engine.catalog();
         let local = super::catalog::Name::parse(self.namespace, name)?.local;
-        if let (None, Some(provider)) = (catalog.find(self.namespace, &local), self.engine.options.extensions.providers.get(&*local)) {
+        if let (None, Some(provider)) =
+            (catalog.find(self.namespace, &local), self.engine.options.extensions.providers.get(&*local))
+        {
             return columns(&provider.schema(), |_, _| Vec::new());
         }
         let object = catalog.resolve(self.namespace, name, "object")?;
@@ -216,11 +239,22 @@ impl Call<'_> {
             if shape.key.as_ref().is_some_and(|key| key.contains(&index)) {
                 notes.push(if object.kind == ObjectKind::Table { "PRIMARY KEY" } else { "key" }.to_string());
             }
-            if shape.clocks.first().is_some_and(|clock| clock.columns.contains(&index)) && object.kind != ObjectKind::Table {
-                let delay = object.create.watermark.as_ref().map(|watermark| crate::time::describe(watermark.delay.into()));
-                notes.push(delay.map_or("event time".into(), |delay| format!("event time with a WATERMARK delay of {delay}")));
+            if shape.clocks.first().is_some_and(|clock| clock.columns.contains(&index))
+                && object.kind != ObjectKind::Table
+            {
+                let delay =
+                    object.create.watermark.as_ref().map(|watermark| crate::time::describe(watermark.delay.into()));
+                notes.push(
+                    delay.map_or("event time".into(), |delay| format!("event time with a WATERMARK delay of {delay}")),
+                );
             }
-            match object.create.columns.iter().find(|column| column.name.value.eq_ignore_ascii_case(field.name())).map(|column| &column.kind) {
+            match object
+                .create
+                .columns
+                .iter()
+                .find(|column| column.name.value.eq_ignore_ascii_case(field.name()))
+                .map(|column| &column.kind)
+            {
                 Some(ColumnKind::Computed(expr)) => notes.push(format!("AS {expr}")),
                 Some(ColumnKind::Stored { not_null, default, .. }) => {
                     notes.extend(not_null.then(|| "NOT NULL".into()));

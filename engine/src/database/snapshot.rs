@@ -11,8 +11,8 @@ use super::record::{DatabaseRecord, ObjectRecord, Standing, to_json};
 use super::state::State;
 use crate::api::JobStatus;
 use crate::connectors::Prepared;
-use crate::runtime::guarded;
 use crate::error::{Error, Result};
+use crate::runtime::guarded;
 use crate::storage::Changes;
 
 /// Held for the whole of a snapshot, and by a statement that changes the catalog.
@@ -46,8 +46,8 @@ impl Engine {
                 Err(error) => {
                     // The sink's job stops alone, and the others are saved without it.
                     if let Some(storage) = self.storage() {
- storage.defer(changes);
-}
+                        storage.defer(changes);
+                    }
                     self.fail_job(*id, error);
                     drop(sinks);
                     return self.snapshot_in(turn, closing);
@@ -115,8 +115,8 @@ impl Engine {
         }
         for object in &state.catalog.objects {
             if state.check_readable(object).is_err() {
- continue;
- }
+                continue;
+            }
             let is_reader = |job: &&Job| job.object.depends_on(&object.name) && job.status() != JobStatus::Finished;
             let readers = state.jobs.iter().filter(is_reader).map(|job| &captured.standings[&job.object.id].job);
             let wanted = readers.filter_map(|job| job.positions.get(&*object.name.local)).min().copied();
@@ -134,7 +134,8 @@ impl Engine {
         let Ok(task) = &mut job.task else { return Ok(()) };
         let mut operators = BTreeMap::new();
         if state.is_durable && task.has_started && (task.flow.has_changed() || job.captured.is_none()) {
-            let capture = task.save(&mut state.feeds, Moment { commit: state.commit, now: self.now() }, &self.row_ids)?;
+            let capture =
+                task.save(&mut state.feeds, Moment { commit: state.commit, now: self.now() }, &self.row_ids)?;
             (job.captured, operators) = (Some(capture.saved), capture.operators);
         }
         let closing = closing || job.is_suspended || job.is_paused || task.has_ended();

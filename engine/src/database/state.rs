@@ -123,11 +123,18 @@ impl State {
         };
         let tasks = self.jobs.iter().filter_map(|job| job.task.as_ref().ok());
         for task in tasks.chain(self.subscribers.iter().map(|subscriber| &subscriber.task)) {
-            task.inputs.list.iter().filter(|_| !task.has_ended()).for_each(|input| hold(input.object.id, input.position));
+            task.inputs
+                .list
+                .iter()
+                .filter(|_| !task.has_ended())
+                .for_each(|input| hold(input.object.id, input.position));
         }
         for job in self.jobs.iter().filter(|_| self.is_durable) {
             for (name, &position) in &job.durable.job.positions {
-                self.catalog.find(&job.object.name.namespace, name).into_iter().for_each(|read| hold(read.id, position));
+                self.catalog
+                    .find(&job.object.name.namespace, name)
+                    .into_iter()
+                    .for_each(|read| hold(read.id, position));
             }
         }
         holds
@@ -149,7 +156,10 @@ impl State {
             }
         }
         let reads_it = |read: &Object| read.id == object.id || read.depends_on(&object.name);
-        self.end_subscribers(|subscriber| subscriber.task.inputs.list.iter().any(|input| reads_it(&input.object)), &error);
+        self.end_subscribers(
+            |subscriber| subscriber.task.inputs.list.iter().any(|input| reads_it(&input.object)),
+            &error,
+        );
     }
 
     pub fn end_subscribers(&mut self, is_meant: impl Fn(&Subscriber) -> bool, error: &Error) {
@@ -166,7 +176,8 @@ impl State {
             let kept = task.inputs.list.iter().filter_map(|input| {
                 let feed = self.feeds.get(&input.object.id)?;
                 let would_free = feed.contents.is_some() || feed.plan.retention.is_some();
-                (would_free && feed.entries.bytes() > MOST_BYTES_BEHIND).then(|| feed.entries.bytes_from(input.position))
+                (would_free && feed.entries.bytes() > MOST_BYTES_BEHIND)
+                    .then(|| feed.entries.bytes_from(input.position))
             });
             if watch.is_full() && kept.sum::<usize>() > MOST_BYTES_BEHIND {
                 lagging.push(watch.clone());
@@ -175,7 +186,10 @@ impl State {
         if !lagging.is_empty() {
             let error = Error::limit(format!("the query fell more than {} MB behind", MOST_BYTES_BEHIND >> 20))
                 .with_hint("take its rows faster, or keep them with CREATE STREAM ... AS");
-            self.end_subscribers(|subscriber| lagging.iter().any(|watch| Arc::ptr_eq(watch, &subscriber.watch)), &error);
+            self.end_subscribers(
+                |subscriber| lagging.iter().any(|watch| Arc::ptr_eq(watch, &subscriber.watch)),
+                &error,
+            );
         }
     }
 

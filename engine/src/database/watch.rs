@@ -112,7 +112,9 @@ impl Watch {
 
     fn take(&self, queue: &mut Queue) -> Option<Result<RecordBatch>> {
         let was_full = queue.is_full();
-        let Some(batch) = queue.batches.pop_front() else { return queue.error.take().map(|error| Err(self.locate(error))) };
+        let Some(batch) = queue.batches.pop_front() else {
+            return queue.error.take().map(|error| Err(self.locate(error)));
+        };
         queue.rows -= batch.num_rows();
         if was_full {
             self.changed.notify_all();

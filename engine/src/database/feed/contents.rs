@@ -170,7 +170,8 @@ impl Contents {
 
     pub fn restore(&mut self, saved: Restored) -> Result<()> {
         let (counts, columns) = saved.columns.split_last().ok_or_else(|| Error::storage("saved rows have no count"))?;
-        let counts = counts.as_primitive_opt::<Int64Type>().ok_or_else(|| Error::storage("saved counts are damaged"))?;
+        let counts =
+            counts.as_primitive_opt::<Int64Type>().ok_or_else(|| Error::storage("saved counts are damaged"))?;
         let batch = batch_of(&self.schema, columns.to_vec(), counts.len())?;
         let delta = Delta::weighted(batch, counts.values().to_vec());
         let slots = self.apply(&delta)?;

@@ -75,9 +75,18 @@ impl Feed {
 
     /// A copy of what a reader that has taken a table's present rows still needs, to be read without the lock.
     pub fn detached(&self) -> Self {
-        let entries = if self.contents.is_some() { Entries::starting_at(self.entries.end) } else { self.entries.clone() };
+        let entries =
+            if self.contents.is_some() { Entries::starting_at(self.entries.end) } else { self.entries.clone() };
         let (plan, bounds) = (self.plan.clone(), self.bounds.clone());
-        Self { plan, contents: None, entries, bounds, cursors: BTreeMap::new(), ages: retention::Ages::default(), ..*self }
+        Self {
+            plan,
+            contents: None,
+            entries,
+            bounds,
+            cursors: BTreeMap::new(),
+            ages: retention::Ages::default(),
+            ..*self
+        }
     }
 
     /// Adds a commit's rows. `now` is the time of day.

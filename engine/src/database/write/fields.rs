@@ -24,7 +24,8 @@ impl Writable {
             }
         }
         let column = |(index, cells): (usize, &Vec<Option<&Value>>)| {
-            let given = column(&cells.iter().map(|cell| cell.unwrap_or(&Value::Null)).collect::<Vec<_>>(), &fields[index])?;
+            let given =
+                column(&cells.iter().map(|cell| cell.unwrap_or(&Value::Null)).collect::<Vec<_>>(), &fields[index])?;
             if self.defaults[index].is_none() || cells.iter().all(Option::is_some) {
                 return Ok(given);
             }

@@ -82,7 +82,9 @@ impl State {
         let catalog = self.catalog.clone();
         let id_of = |owner: &str| {
             let object = catalog.objects.iter().find(|object| object.name.is_qualified(owner));
-            object.map(|object| object.id).ok_or_else(|| Error::storage(format!("the log names {owner}, which is unknown")))
+            object
+                .map(|object| object.id)
+                .ok_or_else(|| Error::storage(format!("the log names {owner}, which is unknown")))
         };
         for (owner, delta) in &writes.rows {
             let feed = feed_of(&mut self.feeds, id_of(owner)?)?;

@@ -35,15 +35,19 @@ pub struct Conflict(Option<Edit>);
 
 fn has_subquery(expr: &Expr) -> bool {
     let is_query = |part: &Expr| matches!(part, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. });
-    ast::visit_expressions(expr, |part| if is_query(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }).is_break()
+    ast::visit_expressions(expr, |part| if is_query(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
 }
 
 /// The rows of a query that is just `VALUES`.
 fn plain_values(query: &Query) -> Option<&ast::Values> {
     let body = &query.body;
-    let is_bare = body.with.is_none() && body.order_by.is_none() && body.limit_clause.is_none() && body.pipe_operators.is_empty();
+    let is_bare =
+        body.with.is_none() && body.order_by.is_none() && body.limit_clause.is_none() && body.pipe_operators.is_empty();
     match &*body.body {
-        SetExpr::Values(values) if is_bare && !values.rows.iter().flat_map(|row| row.iter()).any(has_subquery) => Some(values),
+        SetExpr::Values(values) if is_bare && !values.rows.iter().flat_map(|row| row.iter()).any(has_subquery) => {
+            Some(values)
+        }
         _ => None,
     }
 }
@@ -56,10 +60,13 @@ impl Writable {
     /// The withdrawal of `old`, and the same rows with new `values` for some stored columns.
     fn replaced(&self, old: &Delta, values: Vec<(usize, Option<ArrayRef>)>) -> Result<Delta> {
         let fields = self.layout.stored.fields();
-        let kept = fields.iter().map(|field| Ok(old.batch.column(column_position(&self.layout.schema, field.name())?).clone()));
+        let kept = fields
+            .iter()
+            .map(|field| Ok(old.batch.column(column_position(&self.layout.schema, field.name())?).clone()));
         let mut columns = kept.collect::<Result<Vec<_>>>()?;
         for (column, value) in values {
-            columns[column] = value.map_or_else(|| self.default_of(column, old.len()), |value| exactly(&value, &fields[column]))?;
+            columns[column] =
+                value.map_or_else(|| self.default_of(column, old.len()), |value| exactly(&value, &fields[column]))?;
         }
         let new = self.admit(&batch_of(&self.layout.stored, columns, old.len())?, &mut Watermark::default())?;
         Delta::concat(&[withdrawn(old), new])
@@ -77,7 +84,10 @@ impl Edit {
             let value = Some(&assignment.value).filter(|value| !is_default(value));
             Ok((writable.assigned(assignment)?, value.map(&plan).transpose()?))
         };
-        Ok(Self { values: assignments.iter().map(value).collect::<Result<_>>()?, condition: condition.map(&plan).transpose()? })
+        Ok(Self {
+            values: assignments.iter().map(value).collect::<Result<_>>()?,
+            condition: condition.map(&plan).transpose()?,
+        })
     }
 
     fn matching(&self, rows: &Delta) -> Result<Delta> {
@@ -103,7 +113,8 @@ impl Conflict {
         key.sort_unstable();
         named.sort_unstable();
         if key.is_empty() || !(named.is_empty() || named == key) {
-            return Err(Error::sql(format!("ON CONFLICT must name the primary key of {table}, which needs one")).at(clause.span));
+            return Err(Error::sql(format!("ON CONFLICT must name the primary key of {table}, which needs one"))
+                .at(clause.span));
         }
         let ConflictAction::Update { assignments, selection } = &clause.action else { return Ok(Self(None)) };
         let plan = |expr: &Expr| {
@@ -152,7 +163,8 @@ impl Call<'_> {
     pub fn insert(&self, insert: &Insert) -> Result<u64> {
         let catalog = self.engine.catalog();
         let object = catalog.resolve(self.namespace, &insert.table, "stream or table")?;
-        let (scope, writable) = (self.scope(&catalog), object.writable().map_err(|error| error.at(insert.table.span()))?);
+        let (scope, writable) =
+            (self.scope(&catalog), object.writable().map_err(|error| error.at(insert.table.span()))?);
         let named = |name: &Ident| writable.position(&name.value).map_err(|error| error.at(name.span));
         let mut positions = insert.columns.iter().map(named).collect::<Result<Vec<_>>>()?;
         if positions.is_empty() {
@@ -160,7 +172,11 @@ impl Call<'_> {
         }
         let check_width = |width: usize| {
             let error = || Error::sql(format!("{width} values are given for {} columns of {object}", positions.len()));
-            if width == positions.len() { Ok(()) } else { Err(error().with_hint("name the columns: INSERT INTO t (a, b) ...")) }
+            if width == positions.len() {
+                Ok(())
+            } else {
+                Err(error().with_hint("name the columns: INSERT INTO t (a, b) ..."))
+            }
         };
         let conflict = insert.on_conflict.as_ref().map(|clause| Conflict::plan(&scope, object, clause)).transpose()?;
         let stored = if let Some(values) = plain_values(&insert.source) {
@@ -187,12 +203,20 @@ impl Call<'_> {
     }
 
     /// Updates the rows that meet `condition` or, without `assignments`, deletes them.
-    fn edit(&self, name: &ObjectName, alias: Option<&Ident>, assignments: &[Assignment], condition: Option<&Expr>) -> Result<u64> {
+    fn edit(
+        &self,
+        name: &ObjectName,
+        alias: Option<&Ident>,
+        assignments: &[Assignment],
+        condition: Option<&Expr>,
+    ) -> Result<u64> {
         let (engine, catalog) = (self.engine, self.engine.catalog());
         let table = catalog.resolve(self.namespace, name, "table")?;
         let writable = table.writable().map_err(|error| error.at(name.span()))?;
         if table.kind != ObjectKind::Table {
-            return Err(Error::sql(format!("{table} only grows")).with_hint("UPDATE and DELETE need a table").at(name.span()));
+            return Err(Error::sql(format!("{table} only grows"))
+                .with_hint("UPDATE and DELETE need a table")
+                .at(name.span()));
         }
         let apply = |target: &mut Target<'_>, old: Delta, values: Vec<_>| {
             let change = if assignments.is_empty() { withdrawn(&old) } else { writable.replaced(&old, values)? };
@@ -204,12 +228,18 @@ impl Call<'_> {
             let mut state = engine.lock_for_writing(&self.watch.control)?;
             let found = self.gather(&self.one_shot_under(&mut state, &prepared)?, &prepared.planned)?;
             let (old, computed) = found.columns().split_at(writable.layout.schema.fields().len());
-            let (old, mut computed) = (batch_of(&writable.layout.schema, old.to_vec(), found.num_rows())?, computed.iter());
+            let (old, mut computed) =
+                (batch_of(&writable.layout.schema, old.to_vec(), found.num_rows())?, computed.iter());
             let value = |assignment: &Assignment| {
-                Ok((writable.assigned(assignment)?, if is_default(&assignment.value) { None } else { computed.next().cloned() }))
+                Ok((
+                    writable.assigned(assignment)?,
+                    if is_default(&assignment.value) { None } else { computed.next().cloned() },
+                ))
             };
             let values = assignments.iter().map(value).collect::<Result<_>>()?;
-            return engine.write(state, table, self.transaction.borrow_mut().as_mut(), |target| apply(target, old.into(), values));
+            return engine.write(state, table, self.transaction.borrow_mut().as_mut(), |target| {
+                apply(target, old.into(), values)
+            });
         }
         let scope = self.scope(&catalog);
         let plan = |expr: &Expr| scope.planner().expression(expr, &[(&alias, &writable.layout.schema)]);
@@ -238,10 +268,14 @@ impl Call<'_> {
         condition: Option<&Expr>,
     ) -> Result<crate::database::query::Prepared> {
         let quoted = |name: &str| Ident::with_quote('"', name);
-        let mut query = tailrace_sql::parse_query(&format!("SELECT * FROM {} AS {}", quoted(&table.name.local), quoted(alias)))?;
+        let mut query =
+            tailrace_sql::parse_query(&format!("SELECT * FROM {} AS {}", quoted(&table.name.local), quoted(alias)))?;
         if let SetExpr::Select(select) = &mut *query.body.body {
             let values = assignments.iter().map(|assignment| &assignment.value).filter(|value| !is_default(value));
-            let item = |(index, expr): (usize, &Expr)| SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(&format!("new {index}")) };
+            let item = |(index, expr): (usize, &Expr)| SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: quoted(&format!("new {index}")),
+            };
             select.projection.extend(values.enumerate().map(item));
             select.selection = condition.cloned();
         }

@@ -97,7 +97,8 @@ impl<'a> Target<'a> {
             Some(Staged { overlay: Some(overlay), .. }) => {
                 for committed in &mut rows {
                     let own = overlay.counts_of(&committed.batch)?;
-                    *committed = reweighted(committed, |row| committed.weight(row) + own[row].min(0), |weight| weight > 0)?;
+                    *committed =
+                        reweighted(committed, |row| committed.weight(row) + own[row].min(0), |weight| weight > 0)?;
                 }
                 for own in read(overlay)? {
                     rows.push(reweighted(&own, |row| own.weight(row), |weight| weight > 0)?);
@@ -153,7 +154,9 @@ impl<'a> Target<'a> {
         let new = || Staged { object: self.object.clone(), deltas: Vec::new(), overlay };
         let staged = transaction.0.entry(self.object.id).or_insert_with(new);
         if !Arc::ptr_eq(&staged.object, self.object) {
-            return Err(Error::sql(format!("{} was replaced during the transaction", self.object)).with_hint("ROLLBACK"));
+            return Err(
+                Error::sql(format!("{} was replaced during the transaction", self.object)).with_hint("ROLLBACK")
+            );
         }
         staged.overlay.as_mut().map(|overlay| overlay.apply(&delta)).transpose()?;
         staged.deltas.push(delta);
@@ -163,7 +166,9 @@ impl<'a> Target<'a> {
     /// Makes a transaction's writes again, as one change to what is committed now.
     pub fn replay(&mut self, staged: Staged) -> Result<()> {
         let all = Delta::concat(&staged.deltas)?;
-        let (Some(overlay), Some(contents)) = (&staged.overlay, &self.feed.contents) else { return self.insert(&all.batch) };
+        let (Some(overlay), Some(contents)) = (&staged.overlay, &self.feed.contents) else {
+            return self.insert(&all.batch);
+        };
         if all.weights.is_none() {
             return self.change(all);
         }

@@ -41,7 +41,9 @@ impl<'a> Literal<'a> {
                 _ => return None,
             },
             Expr::TypedString(typed) => match (&typed.data_type, &typed.value.value) {
-                (ast::DataType::Timestamp(None, ast::TimezoneInfo::None), Value::SingleQuotedString(text)) => Self::Timestamp(text),
+                (ast::DataType::Timestamp(None, ast::TimezoneInfo::None), Value::SingleQuotedString(text)) => {
+                    Self::Timestamp(text)
+                }
                 _ => return None,
             },
             _ => return None,
@@ -65,7 +67,9 @@ fn literals(cells: &[&Expr], target: &DataType) -> Option<ArrayRef> {
     // As text, a number reaches a decimal column without passing through a float.
     let takes_digits = target.is_floating() || target.is_decimal();
     all::<_, Int64Array>(&cells, |cell| if let Literal::Integer(value) = cell { Some(*value) } else { None })
-        .or_else(|| all::<_, BooleanArray>(&cells, |cell| if let Literal::Boolean(value) = cell { Some(*value) } else { None }))
+        .or_else(|| {
+            all::<_, BooleanArray>(&cells, |cell| if let Literal::Boolean(value) = cell { Some(*value) } else { None })
+        })
         .or_else(|| {
             all::<_, StringViewArray>(&cells, |cell| match cell {
                 Literal::Text(text) => Some(text.to_string()),
