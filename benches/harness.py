@@ -1,6 +1,5 @@
 """Makes the benchmarks' data, and measures whole processes."""
 
-import os
 import statistics
 import subprocess
 import time

@@ -97,7 +97,7 @@ def beside_duckdb(bench: Bench) -> None:
             raise SystemExit("the answers differ")
     peer, two, one = medians(
         2 * bench.runs + 1,
-        lambda: seconds(lambda: db.sql(f"EXPLAIN ANALYZE {theirs}").fetchall()),
+        lambda: seconds(lambda: db.execute(f"EXPLAIN ANALYZE {theirs}").fetchall()),
         lambda: bench.replay(ours, "--threads", "2").seconds,
         lambda: bench.replay(ours, "--threads", "1").seconds,
     )
