@@ -93,7 +93,7 @@ def beside_duckdb(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         answer = quoted(Path(scratch, "answer.parquet"))
         bench.replay(f"{stream('s', bench.events(10 * MILLION))} COPY ({TUMBLING}) TO {answer}")
-        if db.sql(f"(FROM {answer} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL FROM {answer})").fetchone():
+        if db.execute(f"(FROM {answer} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL FROM {answer})").fetchone():
             raise SystemExit("the answers differ")
     peer, two, one = medians(
         2 * bench.runs + 1,
