@@ -2,6 +2,7 @@
 
 mod database;
 mod extensions;
+mod flow;
 mod options;
 mod pending;
 mod progress;
@@ -13,6 +14,7 @@ mod subscriber;
 mod values;
 
 pub use database::Database;
+pub use flow::{Call, Flow, Window};
 pub use options::{Mode, Options, Replay};
 pub use pending::Pending;
 pub use progress::{JobInfo, JobStatus, Monitor, Progress};
