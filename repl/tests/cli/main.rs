@@ -2,6 +2,7 @@
 
 mod formats;
 mod jobs;
+mod published;
 mod replay;
 mod shell;
 mod terminal;
