@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tailrace::arrow::compute::SortOptions;
 use tailrace::arrow::datatypes::Schema;
-use tailrace::{Database, Outcome, Rows, Session, Sql};
+use tailrace::{Database, Outcome, Rows, Sql};
 use tailrace_sql::sqlparser::ast::{Expr, OrderByExpr, OrderByKind};
 
 use crate::failure::{Failure, Result};
@@ -23,13 +23,12 @@ pub struct Runner<'a> {
     /// Whether to say how many rows a write changed.
     pub is_chatty: bool,
     control: &'a Control,
-    session: Session,
     open_scripts: usize,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(control: &'a Control, output: Output) -> Self {
-        Self { output, timer: false, is_chatty: false, control, session: control.db.session(), open_scripts: 0 }
+        Self { output, timer: false, is_chatty: false, control, open_scripts: 0 }
     }
 
     pub fn db(&self) -> &'a Database {
@@ -37,7 +36,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn in_transaction(&self) -> bool {
-        self.session.in_transaction()
+        self.control.session.in_transaction()
     }
 
     /// Runs the steps in order, up to the first that fails.
@@ -59,7 +58,7 @@ impl<'a> Runner<'a> {
 
     pub fn statement(&mut self, sql: &Sql) -> Result<()> {
         let started = Instant::now();
-        let run = || self.session.run(sql.clone()).wait();
+        let run = || self.control.session.run(sql.clone()).wait();
         // A shell's jobs run in the background, and are not what the user waits for.
         match if self.is_chatty { run() } else { status::of_jobs(self.db(), run) }? {
             Outcome::Rows(rows) => self.print(sql, rows)?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use tailrace::{Database, Monitor};
+use tailrace::{Database, Monitor, Session};
 
 use crate::failure::{self, Failure, Result};
 use crate::{locked, screen};
@@ -32,6 +32,7 @@ pub struct Signals {
 
 pub struct Control {
     pub db: Database,
+    pub session: Session,
     on_interrupt: OnInterrupt,
     query: Mutex<Option<Monitor>>,
     /// The signal that came, or 0.
@@ -49,6 +50,7 @@ impl Signals {
 
     pub fn watch(mut self, db: Database, on_interrupt: OnInterrupt) -> Arc<Control> {
         let control = Arc::new(Control {
+            session: db.session(),
             db,
             on_interrupt,
             query: Mutex::new(None),
@@ -67,9 +69,8 @@ impl Control {
         if let (OnInterrupt::StopQuery(_), SIGINT) = (self.on_interrupt, signal) {
             match &*locked(&self.query) {
                 Some(query) => return query.cancel(),
-                None if !is_repeated => {
-                    return screen::say("\nwaiting for this statement to end; Ctrl-C again leaves the shell");
-                }
+                // A statement that does not heed the first Ctrl-C ends with the shell on the second.
+                None if !is_repeated => return self.session.interrupt(),
                 None => {}
             }
         }
