@@ -1,6 +1,7 @@
 //! `run`, `--db` and `state`: stopping, crashing and resuming.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 
 use crate::{Folder, STREAM, eventually};
 
@@ -31,23 +32,26 @@ fn await_published(folder: &Folder, check: impl Fn(&[String]) -> bool) {
 fn a_killed_job_resumes_inside_a_file_with_its_windows_open() {
     const ROWS: usize = 20_000;
     let folder = Folder::new();
-    // After the first row, a window is open between any two rows.
     folder.add_rows("1", (0..ROWS).map(|time| format!("a,{time},1 ")).collect::<String>().trim_end());
-    let mut first = folder.start(&["replay", "-c", &job(), "--db=db", "--snapshot-interval=10ms", "--step-rows=1"]);
-    await_published(&folder, |rows| rows.len() >= 20);
+    // Every window holds the first row, and so the moment at which that row was read.
+    let sql = format!(
+        "{STREAM} CREATE SINK counts WITH (path = 'out/', format = 'csv') AS
+         SELECT count(*) AS n, min(read_at) AS began FROM (SELECT ts, proctime() AS read_at FROM s)
+         WINDOW CUMULATING (SIZE {ROWS} SECONDS, ADVANCE BY 100 SECONDS);"
+    );
+    let mut first = folder.start(&["replay", "-c", &sql, "--db=db", "--snapshot-interval=10ms", "--step-rows=1"]);
+    await_published(&folder, |rows| !rows.is_empty());
     first.signal(libc::SIGKILL);
     assert_eq!(first.end().status, None);
-    let before = published(&folder).len();
-    assert!(before < ROWS / 10, "the job ended before it was killed");
+    let before = published(&folder);
+    assert!(before.len() < ROWS / 100, "the job ended before it was killed");
 
-    // A job that began again would now drop the early rows, and one that lost its window would sum too few.
-    let path = folder.path("in/1.csv");
-    let (text, modified) = (fs::read_to_string(&path).unwrap(), fs::metadata(&path).unwrap().modified().unwrap());
-    fs::write(&path, text.replace("a,150,1\n", "a,150,7\n")).unwrap();
-    fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+    let (_, began) = before[0].split_once(',').unwrap();
+    let mut expected: Vec<_> = (100..=ROWS).step_by(100).map(|count| format!("{count},{began}")).collect();
+    expected.sort();
     for _ in 0..2 {
-        folder.output(&["replay", "-c", &job(), "--db=db"]);
-        assert_eq!(published(&folder), vec!["a,10"; ROWS / 10]);
+        folder.output(&["replay", "-c", &sql, "--db=db"]);
+        assert_eq!(published(&folder), expected);
     }
 }
 
@@ -75,7 +79,6 @@ fn a_signal_takes_a_snapshot_and_a_second_process_is_refused() {
 
 #[test]
 fn stopping_publishes_what_no_snapshot_has_yet() {
-    use std::io::{BufRead, BufReader};
     let folder = Folder::new();
     folder.add_rows("1", "a,1,1 a,11,2");
     let sql = format!("{} SELECT 1 AS ready;", job());
