@@ -126,6 +126,11 @@ impl Error {
         &mut each_kind!(self).0
     }
 
+    pub(crate) fn with_message(mut self, message: impl fmt::Display) -> Self {
+        self.details().message = message.to_string();
+        self
+    }
+
     pub(crate) fn with_hint(mut self, hint: impl fmt::Display) -> Self {
         self.details().hint = Some(hint.to_string());
         self

@@ -14,6 +14,7 @@ mod provider;
 mod rewrite;
 mod session;
 mod shape;
+mod subqueries;
 mod time_columns;
 mod window_functions;
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::common::alias::AliasGenerator;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan};
 use datafusion::optimizer::*;
@@ -47,12 +49,31 @@ pub fn optimize(plan: LogicalPlan, session: &SessionState, compiler: &Compiler, 
         Arc::new(push_down_filter::PushDownFilter::new()),
         Arc::new(FilterIntoTimeJoin),
     ]);
-    let context = OptimizerContext::new_with_config_options(compiler.config.clone()).with_max_passes(5);
-    let context = match compiler.props.query_execution_start_time {
-        Some(start) => context.with_query_execution_start_time(start),
-        None => context,
-    };
-    Ok(optimizer.optimize(plan, &context, |_, _| {})?)
+    Ok(optimizer.optimize(plan, &Surroundings { session, compiler }, |_, _| {})?)
+}
+
+/// The session's functions, with this statement's time.
+struct Surroundings<'a> {
+    session: &'a SessionState,
+    compiler: &'a Compiler,
+}
+
+impl OptimizerConfig for Surroundings<'_> {
+    fn query_execution_start_time(&self) -> Option<chrono::DateTime<chrono::Utc>> {
+        self.compiler.props.query_execution_start_time
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.compiler.props.alias_generator
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        self.compiler.config.clone()
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(self.session)
+    }
 }
 
 /// Filters a side of `JOIN WITHIN` or `ASOF` before the join, where the answer stays the same.

@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, NullEquality, Result, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction};
+use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema, split_conjunction};
 use datafusion::logical_expr::*;
 
 use super::Goal;
@@ -17,6 +17,7 @@ use super::compile::Compiler;
 use super::conditions::is_over;
 use super::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use super::optimize::filtered;
+use super::subqueries::{single_row, tests_as_counts};
 use super::time_columns::column;
 use crate::error::Error;
 
@@ -25,9 +26,11 @@ const MAX_GROUPING_SETS: usize = 256;
 pub fn before_analysis(plan: LogicalPlan, compiler: &Compiler, goal: Goal) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|plan| {
         let names = NamePreserver::new(&plan);
+        let (input, is_filter) = (merge_schema(&plan.inputs()), matches!(plan, LogicalPlan::Filter(_)));
         let plan = plan.map_expressions(|expr| {
             let name = names.save(&expr);
             let expr = compiler.fill(expr)?.transform_data(|expr| expr.transform_up(single_row))?;
+            let expr = expr.transform_data(|expr| tests_as_counts(expr, &input, is_filter))?;
             let expr = if goal == Goal::OneShot { expr } else { expr.transform_data(moving_clock)? };
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
@@ -96,34 +99,6 @@ fn check_constant_arithmetic(expr: &Expr, compiler: &Compiler) -> Result<TreeNod
         };
     }
     Ok(TreeNodeRecursion::Continue)
-}
-
-/// A scalar subquery becomes a join, which would repeat rows where SQL asks for an error.
-fn single_row(expr: Expr) -> Result<Transformed<Expr>> {
-    let Expr::ScalarSubquery(subquery) = &expr else { return Ok(Transformed::no(expr)) };
-    let plan = &subquery.subquery;
-    if !subquery.outer_ref_columns.is_empty() || plan.max_rows().is_some_and(|rows| rows <= 1) {
-        return Ok(Transformed::no(expr));
-    }
-    let only = |arguments: &[ColumnarValue]| {
-        if arguments[0].to_array(1)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
-            return Err(Error::data("a subquery that is used as a value gave more than one row").into());
-        }
-        Ok(arguments[1].clone())
-    };
-    let data_type = plan.schema().field(0).data_type().clone();
-    let only = create_udf(
-        "only_row",
-        vec![DataType::Int64, data_type.clone()],
-        data_type,
-        Volatility::Immutable,
-        Arc::new(only),
-    );
-    let aggregates = [count(lit(1)).alias("#rows"), first_value(column(plan.schema(), 0), Vec::new()).alias("#value")];
-    let checked = LogicalPlanBuilder::from(plan.clone())
-        .aggregate(Vec::<Expr>::new(), aggregates)?
-        .project([only.call(vec![ident("#rows"), ident("#value")]).alias("#only")])?;
-    Ok(Transformed::yes(Expr::ScalarSubquery(subquery.with_plan(Arc::new(checked.build()?)))))
 }
 
 /// `WHERE` comes before `WINDOW`, but for the conditions on the window's bounds.

@@ -14,6 +14,7 @@ pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState>
     options.sql_parser.collect_spans = true;
     // A subquery's value changes with its input, so it has to become a join.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    options.optimizer.max_passes = 5;
     // Incremental operators call every column nullable.
     options.execution.skip_physical_aggregate_schema_check = true;
     let mut state = SessionStateBuilder::new()

@@ -135,7 +135,7 @@ pub fn located(error: DataFusionError, names: &Names) -> Error {
     if let DataFusionError::Collection(mut several) = error {
         return located(several.swap_remove(0), names);
     }
-    let DataFusionError::SchemaError(cause, _) = error.find_root() else { return error.into() };
+    let DataFusionError::SchemaError(cause, _) = error.find_root() else { return reworded(error) };
     match &**cause {
         SchemaError::FieldNotFound { field, valid_fields } => {
             let mut valid: Vec<_> = valid_fields.iter().map(|column| names.spelling(&column.name)).collect();
@@ -154,5 +154,24 @@ pub fn located(error: DataFusionError, names: &Names) -> Error {
         SchemaError::DuplicateUnqualifiedField { name } | SchemaError::DuplicateQualifiedField { name, .. } => {
             Error::sql(format!("two columns would be named {name}")).with_hint("give one, or its relation, an alias")
         }
+    }
+}
+
+/// DataFusion's diagnostics are shorter than its messages, and come with a fix.
+fn reworded(error: DataFusionError) -> Error {
+    let Some(diagnostic) = error.diagnostic().cloned() else { return error.into() };
+    let fix =
+        diagnostic.helps.iter().map(|help| &help.message).chain(diagnostic.notes.iter().map(|note| &note.message));
+    let original = Error::from(error);
+    match fix.into_iter().next() {
+        Some(fix) if diagnostic.message.contains("GROUP BY") => {
+            original.with_message(&diagnostic.message).with_hint(fix)
+        }
+        _ => match original.message().split_once("\nDid you mean ") {
+            Some((cause, nearest)) => {
+                original.clone().with_message(cause).with_hint(format!("did you mean {}", nearest.replace('\'', "")))
+            }
+            None => original,
+        },
     }
 }
