@@ -181,7 +181,7 @@ impl Source for Stdin {
     }
 }
 
-/// Sends pieces until the input ends or nobody takes them. `None` tells of a pause.
+/// Sends pieces until the input ends or nobody takes them. `None` only finds out whether anybody does.
 fn decode(plan: &Arc<Plan>, syntax: Option<Syntax>, sender: &SyncSender<Result<Option<Piece>>>) -> Result<()> {
     let text = Playback::text(PAUSES[1], &plan.columns.formats)?;
     let portion = Portion { bytes: usize::MAX, threads: 1 };
@@ -226,20 +226,17 @@ impl Reader for StdinReader {
     }
 
     fn read(&mut self, _partition: usize, most: usize) -> Result<Read> {
-        let patience = if self.waits { Duration::ZERO } else { PAUSES[1] };
+        let deadline = Instant::now() + if self.waits { Duration::ZERO } else { PAUSES[1] };
         loop {
             if let Some(piece) = self.piece.as_mut().filter(|piece| !piece.is_spent()) {
                 let chunk = piece.take(most);
                 self.cursor = piece.cursor();
                 return Ok(Read::Rows(chunk));
             }
-            match self.pieces.recv_timeout(patience) {
+            match self.pieces.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(piece) => self.piece = piece?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(Read::End),
                 Err(RecvTimeoutError::Timeout) => return Ok(if self.waits { Read::Nothing } else { Read::Pending }),
-            }
-            if self.piece.is_none() && !self.waits {
-                return Ok(Read::Pending);
             }
         }
     }
