@@ -29,9 +29,12 @@ pub fn source(
     pool: &Pool,
 ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
     let connector = options.choice("connector", &[("file", Connector::File), ("stdin", Connector::Stdin)])?;
+    // A pipe has no size, so it cannot be read as a file.
+    let is_piped = connector.is_none() && matches!(options.written("path"), Some("/dev/stdin" | "-"));
     let policy = policy(options)?;
     let skips = policy.bad_rows != BadRows::Fail;
     let source: Arc<dyn Source> = match connector.unwrap_or(Connector::File) {
+        Connector::File if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
         Connector::File => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
         Connector::Stdin => Arc::new(file::Stdin::declare(options, columns, skips)?),
     };

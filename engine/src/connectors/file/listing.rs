@@ -157,6 +157,10 @@ impl Root {
             _ => {
                 let file = if self.written.ends_with('/') { None } else { self.whole.stat()? };
                 if let Some(entry) = file {
+                    if entry.size == 0 && self.whole.local().is_some_and(|path| path.exists() && !path.is_file()) {
+                        let error = Error::io(format!("{} is a pipe or a device, not a file", self.written));
+                        return Err(error.with_hint("send it to standard input, and use connector = 'stdin'"));
+                    }
                     return Ok(vec![Arc::new(File { key: Key("".into()), name: self.written.as_str().into(), entry })]);
                 }
                 let mut entries = self.whole.list_where(&is_shown)?;

@@ -47,13 +47,12 @@ impl Refusal {
             Self::TwoDates => Problem::new(format!("{value} reads two ways: the day or the month may come first"))
                 .hint("set timestamp_format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'"),
             Self::Inexact => Problem::new(format!("{name} cannot hold {value} exactly"))
-                .hint("declare the column with a wider type, or pass over such rows with on_error = 'skip'"),
+                .hint("declare the column with a wider type"),
             Self::Unreadable => Problem::new(format!("{value} is not a valid {name}")).hint(match data_type {
                 DataType::Timestamp(..) | DataType::Date32 => {
-                    "set timestamp_format to a pattern such as '%d/%m/%y %H:%M', or to 'epoch' or 'epoch_ms' for \
-                     numbers; or pass over such rows with on_error = 'skip'"
+                    "set timestamp_format to a pattern such as '%d/%m/%y %H:%M', or to 'epoch' or 'epoch_ms' for numbers"
                 }
-                _ => "declare the column as TEXT, set the null option, or pass over such rows with on_error = 'skip'",
+                _ => "declare the column as TEXT, or set the null option",
             }),
         }
     }

@@ -164,10 +164,13 @@ impl Csv {
 
     fn misfit(&self, fields: &[Cell], block: &[u8]) -> Option<Problem> {
         let fits = fields.len() >= self.required && is_blank(fields.get(self.names.len()..).unwrap_or_default(), block);
+        if fields[0].raw(block).starts_with(b"```") {
+            return Some(Problem::new("the line is a Markdown code fence").hint("remove the lines of backticks"));
+        }
         let plural = if fields.len() == 1 { "" } else { "s" };
         (!fits).then(|| {
             Problem::new(format!("the row has {} field{plural} where {} are expected", fields.len(), self.required))
-                .hint("check its quotes and the delimiter option, or pass over such rows with on_error = 'skip'")
+                .hint("check its quotes and the delimiter option")
         })
     }
 
@@ -184,8 +187,6 @@ fn totals(fields: &[Cell], block: &[u8]) -> Option<Problem> {
     let label = values.clone().find(|value| !value.is_empty())?.to_ascii_lowercase();
     let label = label.strip_suffix(b":").unwrap_or(&label);
     let is_label = ["total", "totals", "grand total", "sum"].iter().any(|word| word.as_bytes() == label);
-    (is_label && values.any(<[u8]>::is_empty)).then(|| {
-        Problem::new("the last row looks like a row of totals")
-            .hint("remove it, or pass over it with on_error = 'skip'")
-    })
+    (is_label && values.any(<[u8]>::is_empty))
+        .then(|| Problem::new("the last row looks like a row of totals").hint("remove it"))
 }

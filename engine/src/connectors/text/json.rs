@@ -305,7 +305,7 @@ impl Framing {
     pub fn skip_between(self, bytes: &[u8], mut at: usize) -> usize {
         loop {
             match bytes[at..] {
-                [b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1e, ..] => at += 1,
+                [b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x0c | 0x1e, ..] => at += 1,
                 [b'[' | b']', ..] if self == Self::Array => at += 1,
                 [b'/', b'/', ..] => at = find(bytes, at, [b'\n', b'\r']),
                 [0xef, 0xbb, 0xbf, ..] => at += 3,

@@ -82,14 +82,17 @@ impl<'a> Sample<'a> {
         let mut best = with(Dialect { delimiter, quote, backslash: false, padded: false, newline });
         let padded = with(Dialect { padded: delimiter != b' ', ..best.dialect });
         let is_padded = |row: &Row| {
-            row.fields[1..].iter().all(|f| {
-                head[..f.start as usize].ends_with(b" ")
-                    || head[..f.start as usize].ends_with(b" \"")
-                    || f.start == f.end
-            })
+            let follows_space = |field: &Cell| head[..field.start as usize].ends_with(b" ");
+            row.fields[1..]
+                .iter()
+                .all(|field| field.kind != Kind::Bare || field.start == field.end || follows_space(field))
+        };
+        let has_space = |row: &Row| {
+            let mut gaps = row.fields.windows(2).map(|pair| &head[pair[0].end as usize..pair[1].start as usize]);
+            gaps.all(|gap| gap.contains(&b' '))
         };
         let full_rows = || padded.rows.iter().filter(|row| row.fields.len() == padded.width);
-        if padded.agreeing >= best.agreeing.max(1) && full_rows().all(is_padded) {
+        if padded.agreeing >= best.agreeing.max(1) && full_rows().all(is_padded) && full_rows().any(has_space) {
             best = padded;
         }
         if quote == Some(b'"') && memchr::memmem::find(head, b"\\\"").is_some() {

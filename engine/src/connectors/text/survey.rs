@@ -95,8 +95,10 @@ impl Finding<'_> {
     /// The value that makes text of what is otherwise numbers or dates, if there are only a few such.
     pub fn stray_text(&self) -> Option<String> {
         let (texts, values) = (self.guess[Seen::Text], self.guess.values());
-        let are_few = (texts == 1 && values > 2) || texts * 20 <= values;
-        self.guess.text.as_deref().filter(|_| are_few).map(shown)
+        let are_few = (texts == 1 && values > 1) || texts * 5 <= values;
+        // Leading zeros are no mistake.
+        let is_stray = |text: &&[u8]| are_few && !text.iter().all(u8::is_ascii_digit);
+        self.guess.text.as_deref().filter(is_stray).map(shown)
     }
 
     /// Whether `1.234` occurs, and nothing says that it is not a thousand and more.
