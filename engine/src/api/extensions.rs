@@ -9,6 +9,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tailrace_udfs::{CallOperator, Registry};
 
 use super::Options;
+use crate::database::Connectors;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Default)]
@@ -18,6 +19,7 @@ pub struct Extensions {
     aggregates: Vec<Arc<AggregateUDF>>,
     /// By their names in lower case.
     pub providers: BTreeMap<String, Arc<dyn TableProvider>>,
+    pub connectors: Connectors,
     /// The first registration that failed, which opening reports.
     refused: Option<Error>,
 }

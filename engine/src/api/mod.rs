@@ -1,5 +1,6 @@
 //! The public API: a thin layer over the synchronous core in `database`.
 
+mod connector;
 mod database;
 mod extensions;
 mod flow;
@@ -13,6 +14,8 @@ mod sql;
 mod subscriber;
 mod values;
 
+pub(crate) use connector::MakeSink;
+pub use connector::{Fetched, Sink, Source};
 pub use database::Database;
 pub use flow::{Call, Flow, Window};
 pub use options::{Mode, Options, Replay};

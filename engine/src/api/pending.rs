@@ -37,9 +37,15 @@ impl<T: Send + 'static> Pending<T> {
         Self { work: Some(work), is_quick: Some(Box::new(is_quick)), result: None }
     }
 
-    /// Does the work on this thread.
+    /// Blocks until the work is done.
     pub fn wait(mut self) -> Result<T> {
         match self.work.take() {
+            // Queries drive a Tokio runtime of their own, which another runtime's thread may not do.
+            Some(work) if self.is_quick.is_none() && tokio::runtime::Handle::try_current().is_ok() => {
+                let (sender, receiver) = std::sync::mpsc::channel();
+                threads::run_aside(move || drop(sender.send(work())))?;
+                receiver.recv().map_err(Error::internal)?
+            }
             Some(work) => work(),
             None => futures::executor::block_on(self),
         }

@@ -41,7 +41,8 @@ pub fn source(
     Ok((source, policy))
 }
 
-fn policy(options: &Options) -> Result<SourcePolicy> {
+/// The options that mean the same for every source.
+pub fn policy(options: &Options) -> Result<SourcePolicy> {
     let rejects = options.written("rejects").map(String::from);
     let bad_rows = match options.choice("on_error", &[("fail", false), ("skip", true)])? {
         Some(true) => BadRows::Skip { rejects },

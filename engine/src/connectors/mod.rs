@@ -8,7 +8,7 @@ mod sinks;
 mod source;
 mod text;
 
-pub use declare::source;
+pub use declare::{policy, source};
 #[cfg(test)]
 pub use location::faulty::{Fault, FaultyStore};
 pub use location::{block_on, Entry, Location, NewFile, OpenFile, Resolver};

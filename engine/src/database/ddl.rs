@@ -23,9 +23,6 @@ const REST: Duration = Duration::from_secs(1);
 
 impl Call<'_> {
     pub fn create(&self, kind: ObjectKind, create: &Create) -> Result<()> {
-        if !self.parameters.is_empty() && kind != ObjectKind::Table {
-            return Err(Error::sql("a definition is stored as text, so it cannot have parameters"));
-        }
         if self.has_nothing_to_create(&self.engine.catalog(), kind, create)? {
             return Ok(());
         }
@@ -87,7 +84,10 @@ impl Call<'_> {
     ) -> Result<(Catalog, Vec<Arc<Object>>)> {
         let engine = self.engine;
         let id = affected.first().map_or_else(|| engine.new_object_id(), |old| old.id);
-        let new = self.scope(before).define(id, kind, create, engine.is_replay())?;
+        // A definition is stored as text, so only a query that runs once can have parameters.
+        let runs_once = kind == ObjectKind::Table && create.query.is_some();
+        let scope = if runs_once { self.scope(before) } else { Scope::new(engine, before, self.namespace) };
+        let new = scope.define(id, kind, create, engine.is_replay())?;
         if new.depends_on(&new.name) {
             return Err(Error::sql(format!("{new} would read itself")).at(create.name.span()));
         }

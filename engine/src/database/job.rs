@@ -70,6 +70,10 @@ impl Job {
             if task.has_started {
                 record.positions = task.inputs.positions();
             }
+            if task.has_ended() {
+                // No feed need keep anything for it.
+                record.positions.values_mut().for_each(|position| *position = u64::MAX);
+            }
         }
         record
     }

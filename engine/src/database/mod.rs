@@ -17,6 +17,7 @@ mod query;
 mod rebuild;
 mod record;
 mod recovery;
+mod registered;
 mod scheduler;
 mod show;
 mod snapshot;
@@ -41,12 +42,13 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::catalog::Catalog;
 pub use self::connection::{Answer, Connection, Reply};
 pub use self::cursor::Cursor;
+pub use self::registered::Connectors;
 use self::scheduler::Alarm;
 pub use self::show::{snapshot_table, table};
 use self::state::State;
 pub use self::watch::Watch;
 use crate::api::{JobInfo, Mode, Options};
-use crate::connectors::{self, Resolver, Sink, SinkRequest, Source, SourcePolicy};
+use crate::connectors::{Resolver, SinkRequest};
 use crate::error::Result;
 use crate::pool::Pool;
 use crate::runtime::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
@@ -200,18 +202,6 @@ impl Engine {
                 ..reading
             },
         }
-    }
-
-    fn source(
-        &self,
-        options: &connectors::Options,
-        columns: Option<SchemaRef>,
-    ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
-        connectors::source(options, columns, &self.resolver, &self.environment.pool)
-    }
-
-    fn sink(&self, options: &connectors::Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
-        connectors::sink(options, request)
     }
 
     fn sink_request(&self, schema: &SchemaRef, job: Option<String>) -> SinkRequest {

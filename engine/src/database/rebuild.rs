@@ -88,6 +88,10 @@ impl State {
             "the state that it lost when it failed".to_string()
         } else if let Some(input) = afresh.iter().find(|input| new.depends_on(&input.name)) {
             format!("its position in {input}, which starts afresh")
+        } else if old.job_plan().is_ok_and(|old| old.planned.stop_after.is_some_and(|most| record.counted >= most))
+            && plan.planned.stop_after.is_none_or(|most| record.counted < most)
+        {
+            "its position, which it gave up when it reached its LIMIT".to_string()
         } else if withdraws && !is_same {
             "the rows that it has produced, which the new query would not".to_string()
         } else {

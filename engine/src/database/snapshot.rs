@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use parking_lot::MutexGuard;
 
 use super::Engine;
-use super::job::Job;
 use super::output::{Moment, Output};
 use super::record::{DatabaseRecord, ObjectRecord, Standing, to_json};
 use super::state::State;
-use crate::api::JobStatus;
 use crate::connectors::Prepared;
 use crate::error::{Error, Result};
 use crate::runtime::guarded;
@@ -117,8 +115,8 @@ impl Engine {
             if state.check_readable(object).is_err() {
                 continue;
             }
-            let is_reader = |job: &&Job| job.object.depends_on(&object.name) && job.status() != JobStatus::Finished;
-            let readers = state.jobs.iter().filter(is_reader).map(|job| &captured.standings[&job.object.id].job);
+            let readers = state.jobs.iter().filter(|job| job.object.depends_on(&object.name));
+            let readers = readers.map(|job| &captured.standings[&job.object.id].job);
             let wanted = readers.filter_map(|job| job.positions.get(&*object.name.local)).min().copied();
             if let Some(feed) = state.feeds.get_mut(&object.id) {
                 let owner = object.name.qualified();

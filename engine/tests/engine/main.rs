@@ -2,5 +2,7 @@
 
 mod chains;
 mod flow;
+mod api;
+mod jobs;
 mod slt;
 mod support;
