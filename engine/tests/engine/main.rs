@@ -5,4 +5,5 @@ mod flow;
 mod api;
 mod jobs;
 mod slt;
+mod spill;
 mod support;
