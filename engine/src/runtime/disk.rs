@@ -142,6 +142,17 @@ fn without_unused_text(column: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
+/// The rows in pieces of about `bytes` that share no buffers, which DataFusion would count in full for each.
+pub fn detached(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+    let all = Delta::from(batch);
+    let rows = all.len().div_ceil(bytes_of(&all).div_ceil(bytes).max(1)).max(1);
+    (0..all.len()).step_by(rows).map(move |start| {
+        let piece = all.take(&(start as u32..all.len().min(start + rows) as u32).collect())?.batch;
+        let columns = piece.columns().iter().map(without_unused_text).collect::<Result<_>>()?;
+        batch_of(piece.schema_ref(), columns, piece.num_rows())
+    })
+}
+
 /// About how much memory the rows need, not counting the rest of the buffers that they are a slice of.
 pub fn bytes_of(delta: &Delta) -> usize {
     let bytes = |column: &ArrayRef| match column.data_type() {

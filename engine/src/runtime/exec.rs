@@ -22,6 +22,7 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::executor::block_on_stream;
 use parking_lot::Mutex;
 
+use super::disk::detached;
 use super::explain::title;
 use super::graph::{bound_count, flatten};
 use super::{Contents, OneShot, guarded};
@@ -141,8 +142,11 @@ impl ExecutionPlan for IncrementalExec {
         let runtime = runtime.filter(|_| !Arc::ptr_eq(&root, &self.node));
         let run = move || {
             let _entered = runtime.as_ref().map(tokio::runtime::Handle::enter);
-            let emit =
-                &mut |batch| sender.blocking_send(Ok(batch)).map_err(|_| Error::cancelled("no more rows are wanted"));
+            let send = |batch| sender.blocking_send(Ok(batch)).map_err(|_| Error::cancelled("no more rows are wanted"));
+            let emit = &mut |batch| match query.environment.batch_memory() {
+                Some(bytes) => detached(batch, bytes / 64).try_for_each(|piece| send(piece?)),
+                None => send(batch),
+            };
             if let Err(error) = guarded(|| query.run_nodes(&root, &schema, &|| !sender.is_closed(), emit)) {
                 // Nobody may be left to tell.
                 let _ = sender.blocking_send(Err(error.into()));

@@ -63,6 +63,11 @@ impl Environment {
         self.memory_limit().map_or(usize::MAX, |limit| (limit / 1024).max(1024))
     }
 
+    /// What one query's batch operators may use under a memory limit. With much less a sort cannot merge its runs.
+    pub fn batch_memory(&self) -> Option<usize> {
+        self.memory_limit().map(|limit| limit.max(8 << 20))
+    }
+
     pub fn rows_per_step(&self) -> usize {
         self.step_rows.clamp(1, self.rows_that_fit())
     }

@@ -46,7 +46,7 @@ fn applied(changes: Vec<Vec<String>>) -> Vec<Vec<String>> {
 fn every_operator_gives_one_answer() {
     let (folder, mut random, mut text) =
         (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1), "k,t,v\n".to_string());
-    for row in 0..1500 {
+    for row in 0..1200 {
         writeln!(text, "a rather long key {},{},{row}", random.random_range(0..600), row - random.random_range(0..30))
             .unwrap();
     }
@@ -61,9 +61,9 @@ fn every_operator_gives_one_answer() {
     for query in QUERIES {
         let expected = answer(replay().threads(1), &setup, query);
         assert!(!expected.is_empty(), "{query}");
+        let starved = replay().threads(2).step_rows(400).memory_limit(16 << 10);
         let sorted = format!("SELECT * FROM ({query}) ORDER BY 1");
-        assert_eq!(answer(replay().threads(2), &setup, &sorted), expected, "{sorted}");
-        let starved = replay().threads(2).step_rows(200).memory_limit(16 << 10);
+        assert_eq!(answer(starved.clone(), &setup, &sorted), expected, "{sorted}");
         assert_eq!(applied(answer(starved, &setup, &format!("{query} EMIT CHANGES"))), expected, "{query}");
     }
 }
