@@ -10,9 +10,8 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use crate::host::{Argument, ArgumentValue};
 use crate::registry::suggestion;
+use crate::signature::{NANOS_PER_DAY, literal};
 use crate::{CallSignature, ParameterKind};
-
-const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
 /// The arguments of one call, by parameter name. Each reader fails with a message that is fit for the user.
 pub struct Arguments<'a> {
@@ -105,7 +104,7 @@ impl<'a> Arguments<'a> {
             Ok(ScalarValue::Int64(Some(whole))) if self.float(name).is_ok_and(|float| float.fract() == 0.0) => {
                 Ok(whole)
             }
-            _ => Err(self.must_be(name, format_args!("a whole number that fits BIGINT, not {}", quoted(value)))),
+            _ => Err(self.must_be(name, format_args!("a whole number that fits BIGINT, not {}", literal(value)))),
         }
     }
 
@@ -114,7 +113,7 @@ impl<'a> Arguments<'a> {
         let value = self.constant(name)?;
         match value.cast_to(&DataType::Float64) {
             Ok(ScalarValue::Float64(Some(float))) if value.data_type().is_numeric() => Ok(float),
-            _ => Err(self.must_be(name, format_args!("a number, not {}", quoted(value)))),
+            _ => Err(self.must_be(name, format_args!("a number, not {}", literal(value)))),
         }
     }
 
@@ -122,7 +121,7 @@ impl<'a> Arguments<'a> {
     pub fn boolean(&self, name: &str) -> Result<bool> {
         match self.constant(name)? {
             ScalarValue::Boolean(Some(value)) => Ok(*value),
-            other => Err(self.must_be(name, format_args!("true or false, not {}", quoted(other)))),
+            other => Err(self.must_be(name, format_args!("true or false, not {}", literal(other)))),
         }
     }
 
@@ -140,7 +139,7 @@ impl<'a> Arguments<'a> {
                     return Err(self.must_be(name, "a fixed length of time; months vary, so give it in days"));
                 }
                 _ => {
-                    let expected = format!("a duration such as INTERVAL '10 seconds', not {}", quoted(value));
+                    let expected = format!("a duration such as INTERVAL '10 seconds', not {}", literal(value));
                     return Err(self.must_be(name, expected));
                 }
             }
@@ -181,13 +180,6 @@ impl<'a> Arguments<'a> {
 
     fn given(&self, name: &str) -> Result<Option<&'a ArgumentValue<'a>>> {
         Ok(self.positions[self.index(name)?].map(|position| &self.given[position].value))
-    }
-}
-
-fn quoted(value: &ScalarValue) -> String {
-    match value.try_as_str() {
-        Some(Some(text)) => format!("'{text}'"),
-        _ => value.to_string(),
     }
 }
 

@@ -5,6 +5,9 @@ use std::fmt;
 use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
 
+const SECOND: i128 = 1_000_000_000;
+pub(crate) const NANOS_PER_DAY: i128 = 86_400 * SECOND;
+
 /// An operator's name, parameters and columns, as `SHOW OPERATORS` lists them.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -112,13 +115,27 @@ impl fmt::Display for Parameter {
         match &self.default {
             None if self.kind == ParameterKind::Lambda => write!(f, "acc -> {name}"),
             None => write!(f, "{name}"),
-            Some(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano { months: 0, days: 0, nanoseconds }))) => {
-                write!(f, "{name} => INTERVAL '{} seconds'", *nanoseconds as f64 / 1e9)
-            }
-            Some(value) => match value.try_as_str() {
-                Some(Some(text)) => write!(f, "{name} => '{}'", text.replace('\'', "''")),
-                _ => write!(f, "{name} => {value}"),
-            },
+            Some(value) => write!(f, "{name} => {}", literal(value)),
         }
+    }
+}
+
+/// A constant as it is written in SQL.
+pub(crate) fn literal(value: &ScalarValue) -> String {
+    match (value, value.try_as_str()) {
+        (_, Some(Some(text))) => format!("'{}'", text.replace('\'', "''")),
+        (ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano { months: 0, days, nanoseconds })), _) => {
+            let nanos = i128::from(*days) * NANOS_PER_DAY + i128::from(*nanoseconds);
+            let units = [
+                (NANOS_PER_DAY, "day"),
+                (3600 * SECOND, "hour"),
+                (60 * SECOND, "minute"),
+                (SECOND, "second"),
+                (1_000_000, "millisecond"),
+            ];
+            let (length, unit) = units.into_iter().find(|(length, _)| nanos % length == 0).unwrap_or((1, "nanosecond"));
+            format!("INTERVAL '{} {unit}{}'", nanos / length, if nanos == length { "" } else { "s" })
+        }
+        _ => value.to_string(),
     }
 }

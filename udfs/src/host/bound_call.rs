@@ -10,6 +10,7 @@ use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::{Instance, catching};
+use crate::signature::literal;
 use crate::{Arguments, Binding, CallOperator, CallSignature, ParameterKind};
 
 /// An argument as it is written in a call.
@@ -88,7 +89,7 @@ impl BoundCall {
         let columns = signature.columns.iter().zip(&binding.column_types);
         let columns = columns.map(|(name, data_type)| Field::new(name, data_type.clone(), true)).collect();
         let constants = signature.parameters.iter().filter(|parameter| parameter.kind == ParameterKind::Constant);
-        let constants = constants.map(|p| Ok(format!("{} => {}", p.name, arguments.constant(&p.name)?)));
+        let constants = constants.map(|p| Ok(format!("{} => {}", p.name, literal(arguments.constant(&p.name)?))));
         Ok(Self {
             signature: signature.clone(),
             operator: operator.clone(),

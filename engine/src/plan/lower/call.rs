@@ -61,6 +61,7 @@ impl Lowering<'_> {
 
         let clock = clock.filter(|_| call.ttl.is_some() || bound.holds_rows());
         let ttl = call.ttl.filter(|_| clock.as_ref().is_some_and(|clock| clock.ticking));
+        let only_timers = bound.holds_rows() && bound.state_fields().is_empty() && call.ttl.is_none();
         let spec = CallSpec {
             input: input.node.schema.clone(),
             call: bound.clone(),
@@ -81,7 +82,8 @@ impl Lowering<'_> {
             alias: call.alias.clone(),
             bounded_by: ttl
                 .map(|ttl| format!("a TTL of {}", describe(ttl)))
-                .or(one_key.then(|| "having one key".into())),
+                .or(one_key.then(|| "having one key".into()))
+                .or(only_timers.then(|| "the watermark".into())),
             changes,
             ..planning
         };
