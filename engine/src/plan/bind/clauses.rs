@@ -15,6 +15,7 @@ use tailrace_sql::{JoinKind, JoinOn, Span, marker};
 
 use super::hidden::Shown;
 use super::names::normalized;
+use super::using::Merging;
 use crate::error::Error;
 use crate::plan::compile::Compiler;
 use crate::plan::conditions::is_over;
@@ -28,6 +29,7 @@ pub type Result<T> = datafusion::common::Result<T>;
 pub struct ClausePlanner {
     pub clauses: Vec<tailrace_sql::Clause>,
     pub shown: Vec<Shown>,
+    pub merging: Vec<Merging>,
     pub compiler: Compiler,
     pub operators: tailrace_udfs::Registry,
 }
@@ -46,6 +48,9 @@ impl RelationPlanner for ClausePlanner {
         let mut inputs = operands.into_iter().map(|operand| sql.plan(operand.clone())).collect::<Result<Vec<_>>>()?;
         let plan = match self.clauses.get(index) {
             Some(clause) => self.clause(clause, inputs, sql).map_err(|error| placed(error, clause.span()))?,
+            None if let Some(number) = index.checked_sub(self.clauses.len() + self.shown.len()) => {
+                self.merging[number].plan(number, inputs.remove(0), inputs.remove(0))?
+            }
             None => self.shown[index - self.clauses.len()].add_to(inputs.remove(0))?,
         };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))

@@ -6,6 +6,7 @@ mod context;
 mod grouping;
 mod hidden;
 mod names;
+mod using;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -147,12 +148,14 @@ impl<'a> Binder<'a> {
         let hidden = found.iter().flat_map(|(_, resolved)| resolved.hidden.iter().cloned());
         let shown = hidden::show(&mut query, hidden, &names)?;
         grouping::group_by_windows(&mut query, self.planner.session, &names)?;
+        let mut merging = using::Marker { first: query.clauses.len() + shown.len(), joins: Vec::new() };
+        visit(&mut query, &mut merging)?;
 
         let Query { body, clauses, span, .. } = query;
         let (compiler, operators) = (self.compiler.clone(), self.planner.operators.clone());
-        let clauses = clauses::ClausePlanner { clauses, shown, compiler, operators };
+        let clauses = clauses::ClausePlanner { clauses, shown, merging: merging.joins, compiler, operators };
         let context = Context::new(self.planner.session, relations.found, Some(Arc::new(clauses)));
-        let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body));
+        let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body)).and_then(using::untagged);
         let plan = plan.map_err(|error| located(error, &names).at(span))?;
         let spelled = plan.schema().fields().iter().map(|field| names.spelling(field.name())).collect();
         Ok(Resolved { plan, spelled, hidden: Vec::new() })
