@@ -59,7 +59,14 @@ impl Failure {
                 (error.message(), error.hint(), error.location().map(|place| underline(place, file.as_deref(), paint)))
             }
             Self::Other { message, hint } => (message.as_str(), hint.as_deref(), None),
-            Self::Signal(_) => return screen::say(&paint.dim("interrupted")),
+            Self::Signal(_) => {
+                // The word goes over the terminal's echo of Ctrl-C.
+                return screen::say(&format!(
+                    "{}{}",
+                    if screen::is_live() { "\r" } else { "" },
+                    paint.dim("interrupted")
+                ));
+            }
             Self::Quit => return,
         };
         let mut lines =

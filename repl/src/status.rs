@@ -85,7 +85,7 @@ pub fn of_query<T>(query: &Query, work: impl FnOnce() -> T) -> T {
 
 fn why_silent(progress: &Progress) -> Option<String> {
     let reason = progress.waiting_for.as_ref().filter(|_| progress.rows_read > 0 && progress.rows_emitted == 0)?;
-    Some(format!("{} read and no result yet: {reason}", text::count(progress.rows_read, "row")))
+    Some(format!("{} read and no result yet: waiting for {reason}", text::count(progress.rows_read, "row")))
 }
 
 /// The figures of two jobs as one: as far on as the one that is behind.

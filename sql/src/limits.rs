@@ -11,6 +11,8 @@ pub const MAX_BYTES: usize = 16 << 20;
 pub const MAX_NESTING: usize = 64;
 /// The most operators, joins, set operations and `WITH` queries stacked on one another. Lists do not count.
 pub const MAX_DEPTH: usize = 1000;
+/// The most subqueries in expressions inside one another. Each doubles the time that DataFusion takes to plan.
+pub const MAX_SUBQUERY_NESTING: usize = 12;
 /// The most streaming clauses in one statement.
 pub const MAX_CLAUSES: usize = 256;
 

@@ -57,6 +57,11 @@ pub trait OperatorSpec: Debug + Send + Sync {
         false
     }
 
+    /// The event time at which its next window closes, if the watermarks alone tell.
+    fn next_close(&self, _watermarks: &[Time]) -> Option<Time> {
+        None
+    }
+
     /// Makes one empty shard. `watermarks` are those of the last `advance` that the state to be restored has seen.
     fn create(&self, watermarks: &[Time]) -> Result<Box<dyn Operator>>;
 }

@@ -13,7 +13,7 @@ use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
 use super::net::NetChanges;
 use super::scan::schedule::{self, Intake};
 use super::shards::Shards;
-use super::warnings::{Warnings, holder};
+use super::warnings::{Warnings, waiting_for};
 use super::{AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, Reading, Saved, Stats, guarded, rows_in};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
@@ -230,7 +230,7 @@ impl Dataflow {
             skipped_rows: scans().map(|scan| scan.triage.skipped).sum(),
             fraction: (present > 0).then(|| (read as f64 / present as f64).min(1.0)),
             watermark: watermark.filter(|time| ![START, END].contains(time)),
-            waiting_for: holder(&self.vertices).map(|(words, _)| words),
+            waiting_for: waiting_for(&self.vertices),
             nodes: self.vertices.iter().map(Vertex::stats).collect(),
         }
     }

@@ -103,6 +103,10 @@ impl Vertex {
         if let Work::Stateful(shards) = &mut self.work { Some(shards) } else { None }
     }
 
+    pub fn next_close(&self) -> Option<Time> {
+        if let Work::Stateful(shards) = &self.work { shards.next_close() } else { None }
+    }
+
     pub fn dropped(&self) -> Dropped {
         if let Work::Stateful(shards) = &self.work { shards.dropped } else { self.tally.dropped }
     }

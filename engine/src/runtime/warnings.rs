@@ -6,7 +6,7 @@ use super::graph::Vertex;
 use super::scan::Scan;
 use crate::operators::Dropped;
 use crate::plan::Kind;
-use crate::time::{SECOND, Time, describe};
+use crate::time::{SECOND, Time, describe, instant};
 
 /// The least time between warnings while following, and how long a partition must be quiet to count as stalled.
 const INTERVAL: Time = 30 * SECOND;
@@ -76,9 +76,18 @@ impl Warnings {
 }
 
 /// The partition with the least watermark of all, as [`Scan::holder`] gives it.
-pub fn holder(vertices: &[Vertex]) -> Option<(String, Option<Time>)> {
+fn holder(vertices: &[Vertex]) -> Option<(String, Option<Time>)> {
     let ticking = vertices.iter().filter_map(Vertex::scan).filter(|scan| scan.delay.is_some() && !scan.has_ended);
     ticking.min_by_key(|scan| scan.watermark)?.holder()
+}
+
+/// What holds the watermark, and how far it must move for a window to close.
+pub fn waiting_for(vertices: &[Vertex]) -> Option<String> {
+    let (words, _) = holder(vertices)?;
+    Some(match vertices.iter().filter_map(Vertex::next_close).min() {
+        Some(time) => format!("{words}; the next window closes when that reaches {}", instant(time)),
+        None => words,
+    })
 }
 
 fn rows(count: u64, noun: &str) -> String {

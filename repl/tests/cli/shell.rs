@@ -34,6 +34,15 @@ fn entries_span_lines_and_outlive_the_shell() {
 }
 
 #[test]
+fn what_is_typed_ahead_is_kept() {
+    let folder = Folder::new();
+    let mut terminal = shell(&folder);
+    terminal.prompt();
+    terminal.press("SELECT 1;\rSELECT 6 * 7 AS answer;\r");
+    terminal.see("42");
+}
+
+#[test]
 fn no_color_is_respected() {
     let folder = Folder::new();
     let mut command = folder.command(&[]);
@@ -119,7 +128,8 @@ fn a_silent_query_says_what_it_waits_for() {
     let mut terminal = shell(&folder);
     terminal.enter(STREAM);
     terminal.send(&format!("{WINDOWS} EMIT FINAL;"));
-    terminal.see("2 rows read and no result yet");
+    let screen = terminal.see("2 rows read and no result yet: waiting for s");
+    assert!(screen.contains("1970-01-01T00:00:02Z") && screen.contains("1970-01-01T00:00:10Z"), "{screen}");
     folder.add_rows("2", "a,11,1");
     terminal.see_that(|screen| screen.contains("777") && !screen.contains("no result yet"));
 }

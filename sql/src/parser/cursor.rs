@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     tried: RefCell<(usize, Vec<&'static str>)>,
     /// The index after the last alias written without `AS`, which may be a misspelt keyword.
     pub(super) after_bare_alias: Cell<Option<usize>>,
+    /// How many subqueries in expressions are open.
+    pub(super) open_subqueries: Cell<usize>,
     /// How many more operands may be read. sqlparser backtracks, at a cost that can double with each level.
     fuel: Cell<usize>,
 }

@@ -13,6 +13,7 @@ use sqlparser::tokenizer::Token;
 use super::Cursor;
 use crate::canonical::Case;
 use crate::error::{ParseError, Result};
+use crate::limits::MAX_SUBQUERY_NESTING;
 
 /// DataFusion's functions that take a list and then a lambda.
 #[rustfmt::skip]
@@ -46,7 +47,7 @@ impl Cursor<'_, '_> {
             // sqlparser would first try these as type names, which is slow in a long list.
             Token::Number(..) | Token::SingleQuotedString(_) => Expr::Value(self.delegate(Parser::parse_value)?),
             Token::Question => return Err(self.expected("an expression").hint("parameters are written $1, $2, ...")),
-            Token::LParen if self.at_subquery(0) => Expr::Subquery(self.parenthesized(Self::query)?),
+            Token::LParen if self.at_subquery(0) => Expr::Subquery(self.subquery()?),
             Token::Word(_) if is_call && self.at("EXISTS") => self.exists(false)?,
             Token::Word(_) if self.at("NOT EXISTS") => self.exists(true)?,
             Token::Word(_) if is_call && self.is_any(0, HIGHER_ORDER) => self.higher_order_call()?,
@@ -72,7 +73,7 @@ impl Cursor<'_, '_> {
         let left = || Box::new(left.clone());
         if let Some(negated) = self.choose(&[("IN", false), ("NOT IN", true)]) {
             return Ok(Some(if self.at_subquery(0) {
-                Expr::InSubquery { expr: left(), subquery: self.parenthesized(Self::query)?, negated }
+                Expr::InSubquery { expr: left(), subquery: self.subquery()?, negated }
             } else {
                 Expr::InList { expr: left(), list: self.parenthesized(|this| this.list(Self::expr))?, negated }
             }));
@@ -85,9 +86,21 @@ impl Cursor<'_, '_> {
         Ok(Some(if negated { Expr::IsNotDistinctFrom(left(), right) } else { Expr::IsDistinctFrom(left(), right) }))
     }
 
+    fn subquery(&mut self) -> Result<Box<sqlparser::ast::Query>> {
+        let open = self.shared.open_subqueries.get();
+        if open == MAX_SUBQUERY_NESTING {
+            let message = format!("subqueries in expressions are nested too deeply: the limit is {open} levels");
+            return Err(self.error(message).hint("write some of them as joins"));
+        }
+        self.shared.open_subqueries.set(open + 1);
+        let query = self.parenthesized(Self::query);
+        self.shared.open_subqueries.set(open);
+        query
+    }
+
     fn exists(&mut self, negated: bool) -> Result<Expr> {
         self.expect(if negated { "NOT EXISTS" } else { "EXISTS" })?;
-        Ok(Expr::Exists { subquery: self.parenthesized(Self::query)?, negated })
+        Ok(Expr::Exists { subquery: self.subquery()?, negated })
     }
 
     /// Whether the token `ahead` opens parentheses that hold a query.

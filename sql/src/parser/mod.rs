@@ -21,15 +21,18 @@ use crate::{lexer, limits};
 
 /// Stack for each level of a tree. Unoptimised builds need this much.
 const STACK_PER_LEVEL: usize = 64 << 10;
+/// More for a level that may be a subquery, which passes through both parsers.
+const STACK_PER_NESTING: usize = 448 << 10;
 
 /// Parses the whole of `text` with `rule`.
 pub(crate) fn run<T>(text: &str, rule: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
     let tokens = lexer::tokenize(text)?;
-    let stack = (limits::check(&tokens)? + 4) * STACK_PER_LEVEL;
+    let depth = limits::check(&tokens)? + 1;
+    let stack = depth * STACK_PER_LEVEL + depth.min(limits::MAX_NESTING) * STACK_PER_NESTING;
     let dialect = TailraceDialect(Shared::new(text, &tokens));
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(4 * limits::MAX_NESTING).with_tokens_with_locations(tokens);
-    stacker::maybe_grow(stack, 4 * stack, || {
+    stacker::maybe_grow(stack, 2 * stack, || {
         let mut cursor = Cursor::new(&mut parser, &dialect.0);
         let parsed = rule(&mut cursor)?;
         while cursor.eat_token(&Token::SemiColon) {}

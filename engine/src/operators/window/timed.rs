@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::operators::aggregate::Aggregation;
 use crate::operators::{Advance, Operator, OperatorSpec, Output, Size};
 use crate::state::{Restored, Saver};
-use crate::time::{START, Time};
+use crate::time::{END, START, Time};
 
 /// Emits the keys, `window_start`, `window_end` and the calls' results, over an input that only grows. Over one that
 /// changes, use a [`Label`](super::Label) and group by its bounds.
@@ -37,6 +37,11 @@ impl OperatorSpec for WindowAggregate {
 
     fn shard_keys(&self, _input: usize) -> Vec<usize> {
         self.aggregation.keys.clone()
+    }
+
+    fn next_close(&self, watermarks: &[Time]) -> Option<Time> {
+        let watermark = watermarks.first().filter(|time| ![START, END].contains(time))?;
+        Some(self.windows.end_bound(*watermark) + self.grace)
     }
 
     fn create(&self, watermarks: &[Time]) -> Result<Box<dyn Operator>> {

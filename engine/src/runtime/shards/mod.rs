@@ -89,6 +89,10 @@ impl Shards {
         })
     }
 
+    pub fn next_close(&self) -> Option<Time> {
+        self.spec.next_close(&self.watermarks)
+    }
+
     pub fn step(&mut self, input: usize, deltas: Vec<Delta>, forward: &mut Forward<'_>) -> Result<()> {
         if rows_in(&deltas) > self.budget.rows {
             let portions = portions(deltas, self.budget.rows);
