@@ -1,5 +1,6 @@
 //! Tests of the engine through its public API.
 
+mod aggregates;
 mod chains;
 mod flow;
 mod api;
