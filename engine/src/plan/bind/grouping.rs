@@ -46,19 +46,27 @@ impl Visitor for FindAggregate<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        if let (0, Expr::Function(function @ ast::Function { over: None, .. })) = (self.depth, expr)
-            && let Some(name) = function.name.0.last().and_then(|part| part.as_ident())
-            && self.session.aggregate_functions().contains_key(&normalized(name))
-        {
-            return ControlFlow::Break(());
+        if self.depth == 0 && is_aggregate(self.session, expr) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
-        ControlFlow::Continue(())
     }
+}
+
+pub(super) fn is_aggregate(session: &SessionState, expr: &Expr) -> bool {
+    let Expr::Function(function @ ast::Function { over: None, .. }) = expr else { return false };
+    let name = function.name.0.last().and_then(|part| part.as_ident());
+    name.is_some_and(|name| session.aggregate_functions().contains_key(&normalized(name)))
+}
+
+pub(super) fn has_aggregate(session: &SessionState, part: &impl Visit) -> bool {
+    part.visit(&mut FindAggregate { session, depth: 0 }).is_break()
 }
 
 impl Grouper<'_> {
     fn has_aggregate(&self, part: &impl Visit) -> bool {
-        part.visit(&mut FindAggregate { session: self.session, depth: 0 }).is_break()
+        has_aggregate(self.session, part)
     }
 
     /// ksqlDB's spellings, unless a column has that name.
