@@ -1,4 +1,26 @@
 //! Streaming SQL on Apache Arrow, in one process.
+//!
+//! ```
+//! let db = tailrace::Database::in_memory()?;
+//! db.execute("CREATE STREAM sales (shop TEXT, amount BIGINT)").wait()?;
+//! let totals = db.query("SELECT shop, sum(amount) FROM sales GROUP BY shop EMIT CHANGES").wait()?;
+//! db.execute("INSERT INTO sales VALUES ('north', 5), ('south', 7)").wait()?;
+//! assert_eq!(totals.blocking().next().transpose()?.map(|changes| changes.num_rows()), Some(2));
+//! # Ok::<(), tailrace::Error>(())
+//! ```
+//!
+//! Start at [`Database`] and [`Options`]. Each call gives a [`Pending`], to `.await` or to `.wait()` for.
+//!
+//! # How it works
+//!
+//! A statement is parsed by `tailrace-sql` and planned by DataFusion (`plan`) into a tree of incremental `operators`.
+//! The `runtime` moves that tree on in steps: rows from `connectors` go through the operators, and then time does.
+//! Between steps everything is consistent, so a snapshot is just positions and `state`, which `storage` writes as
+//! Parquet files under one manifest.
+//!
+//! The `database` holds the catalog, and every log, table and materialized view as an ordered list of changes. A commit
+//! is checked, logged, and carried through all the jobs that it reaches under one lock, so views never disagree. All of
+//! that is synchronous; `api` only moves calls to other threads.
 #![allow(dead_code, unused_imports)]
 
 mod api;
@@ -18,6 +40,10 @@ pub use api::*;
 pub use arrow;
 pub use chrono;
 pub use datafusion;
+pub use error::{Error, Location, Report, Result};
 pub use object_store;
 pub use tailrace_udfs as udfs;
-pub use error::{Error, Location, Report, Result};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct RustPage;

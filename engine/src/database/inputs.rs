@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::BooleanArray;
+use tailrace_sql::ObjectKind;
+
 use super::catalog::{Catalog, Object};
 use super::feed::{Feed, Feeds};
 use super::output::Moment;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::FeedSpec;
-use crate::runtime::{Dataflow, Emit};
-use crate::time::{END, START, Time};
+use crate::runtime::{Dataflow, Emit, Reading};
+use crate::time::{END, START, Time, Unit, ticks};
 
 #[derive(Debug)]
 pub struct Input {
@@ -31,6 +34,7 @@ pub struct Inputs {
     attached_at: Option<u64>,
     /// The feeds count as ended once they have been read.
     pub is_closed: bool,
+    pub reading: Reading,
 }
 
 /// One commit's changes to a reader's feeds.
@@ -39,6 +43,24 @@ pub struct Step {
     is_first: bool,
     /// For each input.
     rows: Vec<Vec<Delta>>,
+}
+
+impl Object {
+    /// Applies `--from`, `--to` and `--keep-late` to the rows of a log that is written to, as a scan does to a source's.
+    pub fn as_read(&self, mut rows: Delta, reading: &Reading) -> Result<Delta> {
+        let writable = self.body()?.writable.as_ref().filter(|_| self.kind == ObjectKind::Stream);
+        let Some((column, _)) = writable.and_then(|writable| writable.layout.event_time) else { return Ok(rows) };
+        if reading.keep_late {
+            rows.watermarks = None;
+        }
+        if reading.from.is_none() && reading.to.is_none() {
+            return Ok(rows);
+        }
+        let (times, range) = (rows.batch.column(column), reading.from.unwrap_or(START)..reading.to.unwrap_or(END));
+        let unit = Unit::of(times.data_type());
+        let is_within = ticks(times).iter().map(|&ticks| range.contains(&unit.time(ticks))).collect();
+        rows.filter(&BooleanArray::new(is_within, times.nulls().cloned()))
+    }
 }
 
 impl Input {
@@ -79,7 +101,7 @@ impl Inputs {
             }
             list.push(input);
         }
-        Ok(Self { list, attached_at: Some(moment.commit), is_closed: false })
+        Ok(Self { list, attached_at: Some(moment.commit), is_closed: false, reading: Reading::default() })
     }
 
     pub fn positions(&self) -> BTreeMap<String, u64> {
@@ -102,14 +124,15 @@ impl Inputs {
             let mut waiting = feed.entries.from(input.position).peekable();
             let mut bounds = None;
             while let Some(entry) = waiting.next_if(|entry| first.is_none() && Some(entry.commit) == next) {
-                taken.push(entry.delta.clone());
+                taken.push(input.object.as_read(entry.delta.clone(), &self.reading)?);
                 input.position = entry.number + 1;
                 bounds = (entry.number >= feed.unbounded_before).then(|| entry.bounds.clone());
             }
             if waiting.peek().is_none() {
                 bounds = Some(if self.is_closed { vec![END; feed.bounds.len()].into() } else { feed.bounds.clone() });
             }
-            if let Some(bounds) = bounds.filter(|bounds| *bounds != input.given) {
+            let stays_put = self.reading.keep_late && input.object.has_own_watermark();
+            if let Some(bounds) = bounds.filter(|bounds| *bounds != input.given && (!stays_put || bounds[0] == END)) {
                 (input.given, has_moved) = (bounds, true);
             }
             rows.push(taken);

@@ -117,7 +117,7 @@ impl Engine {
                 .with_hint(format!("RESET JOB {} starts it afresh", object.name)));
         }
         let reading = self.reading(format!("job {}", object.name));
-        let mut flow = Dataflow::new(&plan.root, &self.environment(), reading, record.flow.as_ref())?;
+        let mut flow = Dataflow::new(&plan.root, &self.environment(), reading.clone(), record.flow.as_ref())?;
         flow.trace(self.settings.lock().trace_changes);
         if let Some(storage) = self.storage() {
             for key in storage.tables().iter().filter(|key| key.owner == owner && key.operator != feed::OPERATOR) {
@@ -130,7 +130,7 @@ impl Engine {
         }
         let mut inputs =
             Inputs::attach(flow.feeds(), (catalog, &object.name.namespace), feeds, &record.positions, moment)?;
-        inputs.is_closed = record.is_closed;
+        (inputs.is_closed, inputs.reading) = (record.is_closed, reading);
         let output = if object.body()?.feed.is_some() {
             Output::Feed(object.id)
         } else {

@@ -108,14 +108,15 @@ impl Call<'_> {
     }
 
     pub fn one_shot_under(&self, state: &mut State, prepared: &Prepared) -> Result<OneShot> {
+        let reading = Reading { at_end: AtEnd::Close, ..self.engine.reading(String::new()) };
         let mut feeds = HashMap::new();
         for (name, object) in &prepared.reads {
             state.check_current(object)?;
             let mut transaction = self.transaction.borrow_mut();
             let mut target = Target::new(object, feed_of(&mut state.feeds, object.id)?, transaction.as_mut());
-            feeds.insert(name.clone(), plain(target.rows(prepared.lookup.as_ref(), self.engine.now())?));
+            let rows = target.rows(prepared.lookup.as_ref(), self.engine.now())?.into_iter();
+            feeds.insert(name.clone(), plain(rows.map(|rows| object.as_read(rows, &reading)).collect::<Result<_>>()?));
         }
-        let reading = Reading { at_end: AtEnd::Close, ..self.engine.reading(String::new()) };
         Ok(OneShot { environment: self.engine.environment(), reading, feeds, control: self.watch.control.clone() })
     }
 
@@ -171,7 +172,7 @@ impl Call<'_> {
         let mut inputs =
             Inputs::attach(flow.feeds(), (&catalog, self.namespace), &state.feeds, &BTreeMap::new(), moment)?;
         inputs.list.iter().try_for_each(|input| state.check_current(&input.object))?;
-        inputs.is_closed = engine.is_replay();
+        (inputs.is_closed, inputs.reading) = (engine.is_replay(), engine.reading(String::new()));
         let is_alone = inputs.list.is_empty() || !engine.is_live();
         let output = Output::Reader { watch: self.watch.clone(), step: Vec::new(), may_wait: is_alone };
         let (mut task, watch) = (Task::new(&plan, flow, inputs, output), self.watch.clone());

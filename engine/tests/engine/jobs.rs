@@ -197,3 +197,16 @@ fn a_live_job_follows_its_folder() {
     db.close().wait().unwrap();
     assert_eq!(place.totals(), ["3"]);
 }
+
+#[test]
+fn a_replay_keeps_late_rows_and_a_range_of_a_log_too() {
+    let mut kept = Replay::default();
+    (kept.keep_late, kept.to) = (true, DateTime::from_timestamp(30, 0));
+    let db = Options::new().mode(Mode::Replay(kept)).open().wait().unwrap();
+    run(&db, "CREATE STREAM s (t BIGINT, v BIGINT, ts AS to_timestamp_seconds(t), WATERMARK FOR ts AS ts)");
+    run(&db, &format!("CREATE MATERIALIZED VIEW m AS {SUMS}; INSERT INTO s VALUES (25, 1), (30, 2)"));
+    run(&db, "INSERT INTO s VALUES (5, 4)");
+    for sums in ["m", &format!("({SUMS})")] {
+        assert_eq!(rows(&db, &format!("SELECT total FROM {sums}")), ["1", "4"]);
+    }
+}

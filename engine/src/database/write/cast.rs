@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::{CastOptions, cast};
 use arrow::datatypes::{DataType, Field, Float64Type};
 use arrow::util::display::array_value_to_string;
 
@@ -23,6 +23,7 @@ pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let converted = if to.is_nested() {
+        check_parts(values, column)?;
         let converted = datafusion::common::nested_struct::cast_column(values, to, &strict);
         converted.map_err(|error| Error::from(error).context(format!("column {name}")))?
     } else {
@@ -35,6 +36,21 @@ pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
             let error = Error::data(format!("column {name} is of type {to}, which cannot hold {value} exactly"));
             Err(if from.is_numeric() { error.with_hint("round it, or declare a wider type") } else { error })
         }
+    }
+}
+
+/// Checks the items of a list and the fields of a struct.
+fn check_parts(values: &ArrayRef, column: &Field) -> Result<()> {
+    let check = |part: &ArrayRef, like: &Field| exactly(part, &like.clone().with_name(column.name())).map(drop);
+    match (column.data_type(), values.as_list_opt::<i32>(), values.as_struct_opt()) {
+        (DataType::List(item), Some(lists), _) => {
+            let (start, end) = (lists.value_offsets()[0] as usize, lists.value_offsets()[lists.len()] as usize);
+            check(&lists.values().slice(start, end - start), item)
+        }
+        (DataType::Struct(fields), _, Some(given)) => fields
+            .iter()
+            .try_for_each(|field| given.column_by_name(field.name()).map_or(Ok(()), |part| check(part, field))),
+        _ => Ok(()),
     }
 }
 
