@@ -95,3 +95,17 @@ impl Transform for DropLate {
         "leave out late rows".into()
     }
 }
+
+/// Makes no row late from here on.
+#[derive(Debug)]
+pub struct ForgetWatermarks;
+
+impl Transform for ForgetWatermarks {
+    fn apply(&self, delta: &Delta, _: &mut Dropped) -> Result<Delta> {
+        Ok(Delta { watermarks: None, ..delta.clone() })
+    }
+
+    fn describe(&self) -> String {
+        "take no row as late".into()
+    }
+}

@@ -109,8 +109,7 @@ impl Lowering<'_> {
         let (input, arrival) = self.aggregate_input(below, keys, &calls, need.emit)?;
         let (input, aggregation, meaning) =
             self.aggregation(input, Selection::default(), keys, &calls, &arrival, emit)?;
-        let clock = closing.as_ref().filter(|(_, clock)| clock.ticking).map(|(position, _)| *position);
-        let closing = closing.map(|(_, clock)| clock).filter(|clock| clock.ticking);
+        let (clock, closing) = closing.unzip();
         let detail = format!("{}{}", listed(calls.iter().map(|call| call.expr)), keyed_by(keys));
         let spec = Grouped { aggregation, changing: input.changing(), clock };
         let bounded_by = keys.is_empty().then(|| "being one group".to_string());
@@ -222,7 +221,7 @@ impl Lowering<'_> {
         }
         let (emit, changes) = self.emit(need, Some(&clock), "a window");
         let first = Selection { exprs: vec![time.clone().unalias()] };
-        let input = input.must_grow("a session window")?;
+        let input = input.must_grow("a session window")?.judged_by(&clock)?;
         let (input, aggregation, meaning) = self.aggregation(input, first, &keys, calls, &arrival, emit)?;
         let meaning = format!("{described} {grace} {meaning}");
         let detail = format!(

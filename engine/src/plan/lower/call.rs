@@ -43,6 +43,11 @@ impl Lowering<'_> {
         if let (Some(_), Some(time), Some(clock)) = (&call.order, time, &clock) {
             input = self.reorder(input, EventOrder { time, clock, grace: 0, then_by, keep_timeless: false })?;
         }
+        if let (None, Some(clock)) = (&call.order, &clock)
+            && (call.ttl.is_some() || bound.holds_rows())
+        {
+            input = input.judged_by(clock)?;
+        }
         if let (true, Some(clock)) = (bound.holds_rows(), &clock) {
             self.wait_for(clock)?;
         }

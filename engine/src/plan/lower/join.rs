@@ -177,8 +177,12 @@ impl Lowering<'_> {
         let left = self.growing(inputs[0], join.need(0, need, Emit::Final), "ASOF JOIN")?;
         let (right, arrival) = self.with_arrival(inputs[1], join.need(1, need, Emit::Final), true)?;
         join.extra[1].extend(arrival);
-        let Paired { inputs, pairing, extra, meaning, detail } =
-            self.pair(&join, [left, right.must_grow("ASOF JOIN")?], [0, 1], need)?;
+        let Paired { inputs, pairing, extra, meaning, detail } = self.pair(
+            &join,
+            [left.judged_by(&clocks[0])?, right.must_grow("ASOF JOIN")?.judged_by(&clocks[1])?],
+            [0, 1],
+            need,
+        )?;
         let spec =
             AsofJoinSpec { pairing, times: [extra[0][0], extra[1][0]], strict, ties: extra[1][1..].to_vec(), grace: 0 };
         let planning = Planning {
@@ -206,7 +210,8 @@ impl Lowering<'_> {
         join.read_times(times)?;
         let left = self.growing(join.inputs[0], join.need(0, need, Emit::Final), "a join within a time")?;
         let right = self.growing(join.inputs[1], join.need(1, need, Emit::Final), "a join within a time")?;
-        let Paired { inputs, pairing, extra, meaning, detail } = self.pair(&join, [left, right], [0, 1], need)?;
+        let Paired { inputs, pairing, extra, meaning, detail } =
+            self.pair(&join, [left.judged_by(&clocks[0])?, right.judged_by(&clocks[1])?], [0, 1], need)?;
         let spec = IntervalJoinSpec { pairing, times: [extra[0][0], extra[1][0]], lower, upper, grace };
         let detail = format!("{detail}, from {} to {} after {}", describe(lower), describe(upper), listed([&times[0]]));
         let planning = Planning {
@@ -271,6 +276,9 @@ impl Lowering<'_> {
         bounds: Vec<Bound>,
         need: &Need,
     ) -> Result<Rel> {
+        if need.ordered {
+            self.timing.insert("the order of arrival across the inputs of a join".into());
+        }
         let slower = closing.as_ref().and_then(|(_, clocks)| clocks.iter().min_by_key(|clock| clock.ticking));
         let (emit, changes) = match inputs.iter().find_map(|input| input.changes.clone()) {
             Some(reason) => (Emit::Changes, Some(reason)),

@@ -51,8 +51,15 @@ impl Lowering<'_> {
                     let expression = over_read(&cast(layout.columns[index].clone(), &layout.stored, working)?)?;
                     event_time = Some(EventTime { expression, delay });
                 }
+                // A column means its expression over the source's names, wherever in the source those stand.
+                let definition = |index: usize| {
+                    let by_name = substitute(&layout.columns[index], |c| Arc::new(Column::new(c.name(), 0)))?;
+                    Ok::<_, Error>(format!("{by_name} {}", layout.schema.field(index).data_type()))
+                };
+                let lateness = layout.event_time.and_then(|(index, delay)| Some((index, delay?)));
                 let lateness =
-                    layout.event_time.and_then(|(index, delay)| Some((layout.schema.field(index).name(), delay?)));
+                    lateness.map(|(index, delay)| definition(index).map(|time| (time, delay))).transpose()?;
+                let lineage = wanted.iter().map(|&index| definition(index).map(hash)).collect::<Result<_>>()?;
                 let spec = ScanSpec {
                     name: name.clone(),
                     source: source.clone(),
@@ -63,7 +70,8 @@ impl Lowering<'_> {
                     shows_watermark: self.shows_watermark,
                     is_table: *is_table,
                 };
-                Rel::leaf(Kind::Scan(Box::new(spec)), schema, names, hash(format_args!("{name} {lateness:?}")), 2)
+                let rows = hash(format_args!("{name} {lateness:?}"));
+                Ok(Rel { lineage, ..Rel::leaf(Kind::Scan(Box::new(spec)), schema, names, rows, 2)? })
             }
             Relation::Stored { kind, shape, .. } => {
                 let bounds = shape.clocks.iter().map(|clock| clock.bound + 1).max().unwrap_or(1);

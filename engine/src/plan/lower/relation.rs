@@ -16,7 +16,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::number::NumberSpec;
-use crate::operators::project::Project;
+use crate::operators::project::{DropLate, ForgetWatermarks, Project};
 use crate::operators::reorder::ReorderSpec;
 use crate::operators::{OperatorSpec, Transform};
 use crate::plan::derive::{shape, watermark};
@@ -150,9 +150,28 @@ impl Rel {
         Ok(self)
     }
 
+    /// Readies the rows for a clause on `clock`. A `_watermark` says nothing of any other time than its own.
+    pub fn judged_by(self, clock: &Clock) -> Result<Self> {
+        if clock.may_be_late || !carries_watermarks(&self.node, clock) {
+            return Ok(self);
+        }
+        let schema = self.node.schema.clone();
+        self.through(ForgetWatermarks, schema, "")
+    }
+
     /// Notes that the last operator chose rows, or made more, by `what`.
     pub fn rows_chosen_by(self, what: impl Display) -> Self {
         Self { rows: hash(format_args!("{} {what}", self.rows)), ..self }
+    }
+}
+
+/// Whether rows that are read by a time other than their event time may still have a `_watermark`.
+fn carries_watermarks(node: &Node, clock: &Clock) -> bool {
+    match &node.kind {
+        _ if clock.bound != 0 => false,
+        Kind::Scan(scan) => scan.event_time.as_ref().is_some_and(|time| time.delay.is_some()),
+        Kind::Feed(_) => true,
+        _ => node.inputs.iter().any(|input| carries_watermarks(input, clock)),
     }
 }
 
@@ -345,6 +364,7 @@ impl Lowering<'_> {
     pub(super) fn reorder(&mut self, input: Rel, order: EventOrder<'_>) -> Result<Rel> {
         let EventOrder { time, clock, grace, then_by, keep_timeless } = order;
         self.wait_for(clock)?;
+        let input = input.judged_by(clock)?;
         let (names, lineage) = (input.names(), input.lineage.clone());
         let further: Vec<_> = then_by.iter().map(|key| (lineage[key.column], key.options.to_string())).collect();
         let order = format!("{} {further:?} {grace} {keep_timeless}", lineage[time]);
@@ -352,7 +372,7 @@ impl Lowering<'_> {
         let detail = format!("sorts by {}", schema.field(time).name());
         let input = match grace {
             0 => input,
-            _ => input.through(crate::operators::project::DropLate { time, grace }, schema.clone(), "grace")?,
+            _ => input.through(DropLate { time, grace }, schema.clone(), "grace")?,
         };
         let sorting = Planning::new(ReorderSpec { schema, time, then_by, keep_timeless }, vec![input], order, detail);
         let sorting =

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, Sort};
 
 use super::rank::{Ranked, range_of};
-use super::relation::{EventOrder, Rel, Selection};
+use super::relation::{EventOrder, Rel, Selection, hash};
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::Emit;
@@ -62,7 +62,9 @@ pub fn plan(
                 return Err(reason.clone().context("cannot emit final rows").with_hint(hint).at(query.emit_span));
             }
             shape.changing = rows.changing();
-            Root::Incremental(lowering.result(rows, plan, &names)?.node)
+            let mut result = lowering.result(rows, plan, &names)?;
+            Arc::make_mut(&mut result.node).meaning = hash(format_args!("{} {:?}", result.rows, result.lineage));
+            Root::Incremental(result.node)
         }
     };
     let types = match &root {
@@ -132,7 +134,9 @@ impl Lowering<'_> {
     /// `rows` has the columns of `plan`, in order.
     fn result(&mut self, rows: Rel, plan: &LogicalPlan, names: &[String]) -> Result<Rel> {
         debug_assert_eq!(rows.schema.fields().len(), plan.schema().fields().len());
-        if rows.node.schema.fields().iter().map(|field| field.name()).eq(names) {
+        // The root's meaning is the whole result's, which must not take the place of an operator's own.
+        let is_stateful = matches!(rows.node.kind, crate::plan::Kind::Stateful(_));
+        if !is_stateful && rows.node.schema.fields().iter().map(|field| field.name()).eq(names) {
             return Ok(rows);
         }
         let columns =

@@ -18,7 +18,7 @@ use crate::operators::project::{Filter, ShowWatermark};
 use crate::operators::unnest::Unnest;
 use crate::operators::window::Label;
 use crate::plan::conditions::age_limit;
-use crate::plan::derive::{derive, time_windows};
+use crate::plan::derive::{derive, shape, time_windows};
 use crate::plan::logical::{Clause, Streaming};
 use crate::plan::time_columns::column;
 use crate::plan::{Bound, Goal, Kind, Node};
@@ -115,7 +115,8 @@ impl Lowering<'_> {
         let mut selection = Selection::of(below.schema(), &passed);
         let time = selection.add(&node.exprs[0]);
         let input = self.lower(below, &Need { columns: passed.clone(), ..*need }.using(&node.exprs, below.schema()))?;
-        let input = self.select(input, &selection.exprs)?;
+        let clock = shape(below)?.clock_or_end(&node.exprs[0], below.schema());
+        let input = self.select(input, &selection.exprs)?.judged_by(&clock)?;
         let label = Label::new(&input.node.schema, time, time_windows(node, kind)?, *grace);
         let meaning = format!("{} {} {grace}", input.lineage[time], super::aggregate::describe(kind));
         let others = std::iter::repeat_n(None, selection.exprs.len() - passed.len());
