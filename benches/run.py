@@ -132,7 +132,7 @@ def snapshots(bench: Bench) -> None:
             return catch_up("--db", str(db))
 
         # The same file again and again makes a run that is long enough for several snapshots.
-        for copy in range(12):
+        for copy in range(5):
             (inbox / f"{copy}.parquet").symlink_to(bench.events(100 * MILLION, keys=MILLION).resolve())
         plain, durable = medians(bench.runs, catch_up, durably)
         print(f"A million live keys: {plain:.1f} s in memory, {durable:.1f} s with a snapshot every 5 s", end=" ")
