@@ -46,7 +46,7 @@ pub fn optimize(plan: LogicalPlan, session: &SessionState, compiler: &Compiler, 
         Arc::new(decorrelate_lateral_join::DecorrelateLateralJoin::new()),
         Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
         Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
-        Arc::new(push_down_filter::PushDownFilter::new()),
+        Arc::new(PushDownFilter),
         Arc::new(FilterIntoTimeJoin),
     ]);
     Ok(optimizer.optimize(plan, &Surroundings { session, compiler }, |_, _| {})?)
@@ -76,6 +76,33 @@ impl OptimizerConfig for Surroundings<'_> {
     }
 }
 
+/// DataFusion's rule, which would also move a condition without columns, such as `false`, beneath an aggregate that
+/// always has one row, and beneath a streaming clause.
+#[derive(Debug)]
+struct PushDownFilter;
+
+impl OptimizerRule for PushDownFilter {
+    fn name(&self) -> &str {
+        "push_down_filter"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+        match conditions_over(&plan).1 {
+            LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => Ok(Transformed::no(plan)),
+            LogicalPlan::Extension(_) => Ok(Transformed::no(plan)),
+            _ => push_down_filter::PushDownFilter::new().rewrite(plan, config),
+        }
+    }
+}
+
 /// Filters a side of `JOIN WITHIN` or `ASOF` before the join, where the answer stays the same.
 #[derive(Debug)]
 struct FilterIntoTimeJoin;
@@ -94,15 +121,14 @@ impl OptimizerRule for FilterIntoTimeJoin {
         plan: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
-        let Some(join) = Streaming::of(&filter.input) else { return Ok(Transformed::no(plan)) };
+        let (mut above, beneath) = conditions_over(&plan);
+        let Some(join) = Streaming::of(beneath) else { return Ok(Transformed::no(plan)) };
         let allowed = match *join.clause {
             Clause::Within { kind: JoinType::Inner, .. } => [true, true],
             Clause::Within { kind: JoinType::Left, .. } | Clause::Asof { .. } => [true, false],
             Clause::Within { kind: JoinType::Right, .. } => [false, true],
             _ => return Ok(Transformed::no(plan)),
         };
-        let mut above: Vec<Expr> = split_conjunction(&filter.predicate).into_iter().cloned().collect();
         let (before, mut inputs) = (above.len(), Vec::new());
         for (input, allowed) in join.inputs.iter().zip(allowed) {
             let moves = |conjunct: &mut Expr| allowed && !conjunct.is_volatile() && is_over(conjunct, input.schema());
@@ -120,4 +146,12 @@ pub fn filtered(input: LogicalPlan, conjuncts: Vec<Expr>) -> datafusion::common:
         Some(predicate) => Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter),
         None => Ok(input),
     }
+}
+
+/// The conditions of the filters at the top of `plan`, innermost first, and what lies beneath them.
+pub fn conditions_over(plan: &LogicalPlan) -> (Vec<Expr>, &LogicalPlan) {
+    let LogicalPlan::Filter(filter) = plan else { return (Vec::new(), plan) };
+    let (mut conditions, beneath) = conditions_over(&filter.input);
+    conditions.extend(split_conjunction(&filter.predicate).into_iter().cloned());
+    (conditions, beneath)
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr};
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use tailrace_sql::{Length, WindowKind};
@@ -17,6 +16,7 @@ use crate::operators::aggregate::{AggregateCall, Aggregation, Grouped};
 use crate::operators::window::{RowWindows, Sessions, WindowAggregate};
 use crate::plan::derive::{derive, shape, time_windows, watermark};
 use crate::plan::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
+use crate::plan::optimize::conditions_over;
 use crate::plan::time_columns::column;
 use crate::time::{Time, describe as duration};
 
@@ -79,11 +79,7 @@ fn uses_bounds(expr: &Expr) -> bool {
 }
 
 fn windowed(aggregate: &Aggregate) -> Option<Windowed<'_>> {
-    let (mut plan, mut conditions) = (&*aggregate.input, Vec::new());
-    while let LogicalPlan::Filter(filter) = plan {
-        conditions.extend(split_conjunction(&filter.predicate).into_iter().cloned());
-        plan = &filter.input;
-    }
+    let (conditions, plan) = conditions_over(&aggregate.input);
     let node = Streaming::of(plan)?;
     let Clause::Window { kind, grace } = &*node.clause else { return None };
     let is_key = |column: &Column| aggregate.group_expr.iter().any(|key| key.try_as_col() == Some(column));
