@@ -15,6 +15,10 @@ pub fn scramble(number: i64) -> i64 {
     ((mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 24) as i64
 }
 
+pub fn value(id: i64) -> i64 {
+    scramble(!id) % 1_000_000
+}
+
 /// The rows with these ids, a microsecond apart.
 pub fn events(ids: Range<i64>, key: impl Fn(i64) -> i64) -> Result<RecordBatch> {
     let column =
@@ -22,7 +26,7 @@ pub fn events(ids: Range<i64>, key: impl Fn(i64) -> i64) -> Result<RecordBatch> 
     Ok(RecordBatch::try_from_iter([
         ("id", column(&|id| id)),
         ("k", column(&key)),
-        ("v", column(&|id| scramble(!id) % 1_000_000)),
+        ("v", column(&value)),
         ("ts", Arc::new(TimestampMicrosecondArray::from_iter_values(ids.clone()))),
     ])?)
 }

@@ -4,24 +4,29 @@ use std::time::Duration;
 
 use tailrace::{Database, Result};
 
-use crate::data::{COLUMNS, events, fill, percentile, scramble, timed};
+use crate::data::{COLUMNS, events, fill, percentile, scramble, timed, value};
 
 const STEPS: i64 = 2_000;
 
-/// The median time of a 100-row commit to a table of `stored` rows, with one view over it.
-fn commit(view: &str, stored: i64) -> Result<f64> {
+/// The median time of a 100-row commit to a table of `stored` rows, with one view over it: as an `INSERT`, and pushed.
+fn commit(view: &str, stored: i64) -> Result<[f64; 2]> {
     let db = Database::in_memory()?;
     db.execute(format!("CREATE TABLE t ({COLUMNS}); CREATE TABLE other ({COLUMNS})")).wait()?;
     db.execute(format!("CREATE MATERIALIZED VIEW m AS {view}")).wait()?;
     let key = |id| scramble(id) % (stored / 10);
     fill(&db, "other", stored / 10, |id| id)?;
     fill(&db, "t", stored, key)?;
-    let once = |step: i64| {
-        let rows = events(stored + 100 * step..stored + 100 * (step + 1), key)?;
-        timed(|| db.push("t", rows).wait())
+    let ids = |step: i64| stored + 100 * step..stored + 100 * (step + 1);
+    let insert = |step| {
+        let rows: Vec<_> = ids(step).map(|id| format!("({id}, {}, {})", key(id), value(id))).collect();
+        let sql = format!("INSERT INTO t (id, k, v) VALUES {}", rows.join(", "));
+        timed(|| db.execute(sql).wait().map(drop))
     };
+    let push = |step| events(ids(step), key).and_then(|rows| timed(|| db.push("t", rows).wait()));
     // Few enough that the small table stays small.
-    Ok(percentile(&mut (0..200).map(once).collect::<Result<Vec<_>>>()?, 0.5))
+    let mut inserts = (0..150).map(insert).collect::<Result<Vec<_>>>()?;
+    let mut pushes = (150..300).map(push).collect::<Result<Vec<_>>>()?;
+    Ok([percentile(&mut inserts, 0.5), percentile(&mut pushes, 0.5)])
 }
 
 pub fn commits() -> Result<()> {
@@ -32,10 +37,13 @@ pub fn commits() -> Result<()> {
         ("sort with limit", "SELECT id, v FROM t ORDER BY v DESC LIMIT 10"),
         ("unnest", "SELECT id, unnest([k, v]) AS part FROM t"),
     ];
-    println!("| view | 100,000 rows, µs | 10 million rows, µs | ratio |\n|---|--:|--:|--:|");
+    println!("| view | `INSERT`, 100,000 rows | 10 million | ratio | pushed, 100,000 rows | 10 million | ratio |");
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     for (name, view) in views {
         let (small, large) = (commit(view, 100_000)?, commit(view, 10_000_000)?);
-        println!("| {name} | {small:.0} | {large:.0} | {:.2} |", large / small);
+        let [insert, push] =
+            [0, 1].map(|way| format!("{:.0} | {:.0} | {:.2}", small[way], large[way], large[way] / small[way]));
+        println!("| {name} | {insert} | {push} |");
     }
     Ok(())
 }

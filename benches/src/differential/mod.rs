@@ -59,6 +59,8 @@ fn mirror(db: &Database, reference: &SessionContext) -> Result<String, Failure> 
 pub fn run(seeds: impl Iterator<Item = u64>) -> Result<Tally, Failure> {
     let executor = tokio::runtime::Builder::new_current_thread().build()?;
     let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    // That rule moves a false condition beneath an aggregate without keys, whose one row then wrongly stays.
+    reference.remove_optimizer_rule("push_down_filter");
     let mut tally = Tally::default();
     for seed in seeds {
         let mut generator = Generator(StdRng::seed_from_u64(seed));

@@ -5,6 +5,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
 use super::cells::{BytesBuilder, Cell, Cells, Codec, Form, INLINE, Values};
+use super::prefetch;
 use crate::error::Result;
 
 /// A slot that was never written, or was cleared, holds NULL.
@@ -143,6 +144,18 @@ impl Column {
             Stored::Words(words) => Cell::Word(words[slot]),
             Stored::Wide(wide) => Cell::Wide(wide[slot]),
             Stored::Bytes(arena) => Cell::Bytes(arena.get(slot)),
+        }
+    }
+
+    /// Asks for these slots to be brought into the cache, ahead of a loop that would wait for each in turn.
+    pub fn prefetch(&self, slots: &[u32]) {
+        for slot in slots.iter().map(|&slot| slot as usize) {
+            prefetch(&self.valid, slot);
+            match &self.stored {
+                Stored::Words(words) => prefetch(words, slot),
+                Stored::Wide(wide) => prefetch(wide, slot),
+                Stored::Bytes(arena) => prefetch(&arena.views, slot),
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod cells;
 mod column;
+mod index;
 mod keys;
 mod rows;
 mod saving;
@@ -14,6 +15,7 @@ mod timers;
 
 pub use cells::{Cell, Cells, Codec};
 pub use column::Column;
+pub use index::prefetch;
 pub use keys::{Interned, KeyTable, shard_of_rows};
 pub use rows::{RowSet, RowStore, SortKey};
 pub use saving::{Piece, Purpose, Restored, SavedRows, Saver};

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use hashbrown::HashTable;
 
+use super::index::Index;
 use super::{ABSENT, Cell, Cells, Column, Interned, Slots};
 use crate::error::Result;
 
@@ -103,47 +103,53 @@ impl RowStore {
 pub struct RowSet {
     /// Read and save through this, but add and remove through the set.
     pub rows: RowStore,
-    index: HashTable<u32>,
-    hashes: Vec<u64>,
+    index: Index,
+    tags: Vec<u32>,
     hasher: foldhash::fast::RandomState,
 }
 
+/// Rows whose index entries are fetched together.
+const BLOCK: usize = 128;
+
 impl RowSet {
     pub fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
-        Ok(Self {
-            rows: RowStore::new(types)?,
-            index: HashTable::new(),
-            hashes: Vec::new(),
-            hasher: Default::default(),
-        })
+        Ok(Self { rows: RowStore::new(types)?, index: Index::default(), tags: Vec::new(), hasher: Default::default() })
+    }
+
+    /// The tags of the block of rows that begins at `first`.
+    fn tags(&self, cells: &[Cells], first: usize, rows: usize) -> Vec<u32> {
+        let tag = |row: usize| {
+            let mut hasher = self.hasher.build_hasher();
+            cells.iter().for_each(|cells| cells.get(row).hash(&mut hasher));
+            let tag = self.index.tag(&[hasher.finish()]);
+            self.index.prefetch(tag);
+            tag
+        };
+        (first..rows.min(first + BLOCK)).map(tag).collect()
     }
 
     #[inline]
-    fn lookup(&self, cells: &[Cells], row: usize) -> (u64, Option<u32>) {
-        let mut hasher = self.hasher.build_hasher();
-        cells.iter().for_each(|cells| cells.get(row).hash(&mut hasher));
-        let hash = hasher.finish();
-        let matches = |&slot: &u32| {
-            self.hashes[slot as usize] == hash
-                && self.rows.columns.iter().zip(cells).all(|(column, cells)| column.get(slot) == cells.get(row))
-        };
-        (hash, self.index.find(hash, matches).copied())
+    fn probe(&self, cells: &[Cells], row: usize, tag: u32) -> Result<u32, usize> {
+        let pairs = || self.rows.columns.iter().zip(cells);
+        self.index.probe(tag, |slot| pairs().all(|(column, cells)| column.get(slot) == cells.get(row)))
     }
 
     /// The slot of each of `rows` rows, adding those that are new.
     pub fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Interned> {
         let cells = self.rows.encode(columns)?;
         let mut interned = Interned { slots: Vec::with_capacity(rows), fresh_rows: Vec::new() };
-        for row in 0..rows {
-            let (hash, found) = self.lookup(&cells, row);
-            interned.slots.push(found.unwrap_or_else(|| {
-                let slot = self.rows.insert_row(&cells, row);
-                self.hashes.resize(self.rows.slots.end(), 0);
-                self.hashes[slot as usize] = hash;
-                self.index.insert_unique(hash, slot, |&slot| self.hashes[slot as usize]);
-                interned.fresh_rows.push(row as u32);
-                slot
-            }));
+        for first in (0..rows).step_by(BLOCK) {
+            self.index.reserve(self.rows.len() + BLOCK.min(rows - first));
+            for (row, tag) in (first..).zip(self.tags(&cells, first, rows)) {
+                interned.slots.push(self.probe(&cells, row, tag).unwrap_or_else(|vacancy| {
+                    let slot = self.rows.insert_row(&cells, row);
+                    self.tags.resize(self.rows.slots.end(), 0);
+                    self.tags[slot as usize] = tag;
+                    self.index.fill(vacancy, tag, slot);
+                    interned.fresh_rows.push(row as u32);
+                    slot
+                }));
+            }
         }
         Ok(interned)
     }
@@ -151,17 +157,19 @@ impl RowSet {
     /// The slot of each of `rows` rows, or [`ABSENT`].
     pub fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         let cells = self.rows.encode(columns)?;
-        Ok((0..rows).map(|row| self.lookup(&cells, row).1.unwrap_or(ABSENT)).collect())
+        let tagged = (0..rows).step_by(BLOCK).flat_map(|first| (first..).zip(self.tags(&cells, first, rows)));
+        Ok(tagged.map(|(row, tag)| self.probe(&cells, row, tag).unwrap_or(ABSENT)).collect())
     }
 
+    /// Does nothing for a slot that is not in use.
     pub fn remove(&mut self, slot: u32) {
-        if let Ok(entry) = self.index.find_entry(self.hashes[slot as usize], |&other| other == slot) {
-            entry.remove();
+        if self.rows.slots.is_live(slot) {
+            self.index.remove(self.tags[slot as usize], slot);
             self.rows.remove(slot);
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.rows.bytes() + self.index.allocation_size() + 8 * self.hashes.capacity()
+        self.rows.bytes() + self.index.bytes() + 4 * self.tags.capacity()
     }
 }

@@ -9,7 +9,7 @@ use super::{Aggregation, Bank, Emitted, Keys, Saved, Shown};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::operators::{Emit, Size};
-use crate::state::{Cell, Interned, Restored, Saver, Timers};
+use crate::state::{Cell, Interned, Restored, Saver, Timers, prefetch};
 
 const TABLE: &str = "groups";
 
@@ -68,6 +68,7 @@ impl Groups {
         self.welcome(&interned);
         self.keys.slots.touch_all(&interned.slots);
         if self.shown.is_some() || self.sizes.is_some() {
+            interned.slots.iter().for_each(|&slot| prefetch(&self.is_touched, slot as usize));
             let is_first = |slot: &u32| !std::mem::replace(&mut self.is_touched[*slot as usize], true);
             self.touched.extend(interned.slots.iter().copied().filter(is_first));
         }

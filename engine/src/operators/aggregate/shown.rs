@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::accumulators::{Named, Saved};
 use crate::delta::{Delta, batch_of};
 use crate::error::Result;
-use crate::state::Column;
+use crate::state::{Column, prefetch};
 
 /// Output rows.
 pub struct Emitted {
@@ -52,6 +52,8 @@ impl Shown {
         exists: impl Fn(usize) -> bool,
         keys: impl FnOnce(&[u32]) -> Result<Vec<ArrayRef>>,
     ) -> Result<Emitted> {
+        self.columns.iter().for_each(|column| column.prefetch(slots));
+        slots.iter().for_each(|&slot| prefetch(&self.present, slot as usize));
         let cells = self.columns.iter().zip(values).map(|(column, array)| column.encode(array));
         let cells = cells.collect::<Result<Vec<_>>>()?;
         let (mut owners, mut picks, mut withdrawn, mut added) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());

@@ -1,6 +1,5 @@
 //! Maps keys to dense slots. A key of any columns is packed into a few words, so one tight loop serves all types.
 
-mod index;
 mod long;
 mod single;
 
@@ -10,9 +9,9 @@ use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
-use self::index::{Index, fold};
 use self::long::LongValues;
 use super::cells::{BytesBuilder, Cells, Codec, Form, INLINE, Values};
+use super::index::{Index, fold, prefetch};
 use super::{ABSENT, Slots};
 use crate::error::Result;
 
@@ -231,6 +230,8 @@ impl KeyTable {
             *tag = self.index.tag(key);
             self.index.prefetch(*tag);
         }
+        let likely = self.index.likely_slots(&tags[..packed.len() / self.width]);
+        likely.for_each(|slot| prefetch(&self.words, slot * self.width));
         tags
     }
 

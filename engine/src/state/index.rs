@@ -1,10 +1,21 @@
-//! The hash index of a key table: open addressing, with each entry's hash beside its slot.
+//! The hash index of keys and rows: open addressing, with each entry's hash beside its slot.
 
 /// Mixes all bits of `value`.
 #[inline(always)]
 pub fn fold(value: u64) -> u64 {
     let product = u128::from(value) * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
+}
+
+/// Asks for `values[index]`, which need not exist, to be brought into the cache.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
 }
 
 const EMPTY: u64 = u64::MAX;
@@ -39,12 +50,16 @@ impl Index {
 
     #[inline(always)]
     pub fn prefetch(&self, tag: u32) {
-        let _entry = self.entries.as_ptr().wrapping_add(self.wrap(tag as usize));
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch reads nothing, and every x86-64 processor has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_entry.cast());
-        }
+        prefetch(&self.entries, self.wrap(tag as usize));
+    }
+
+    /// The slot that a probe for `tag` meets first, if the index has outgrown the nearer caches.
+    #[inline(always)]
+    pub fn likely_slots<'a>(&'a self, tags: &'a [u32]) -> impl Iterator<Item = usize> + 'a {
+        let tags = if self.entries.len() > 1 << 16 { tags } else { &[] };
+        tags.iter()
+            .map(|&tag| self.entries[self.wrap(tag as usize)])
+            .map(|entry| if entry == EMPTY { 0 } else { entry as u32 as usize })
     }
 
     /// The slot with this tag that `matches`, or else the vacancy where it belongs.
