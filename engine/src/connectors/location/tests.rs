@@ -25,6 +25,12 @@ impl Location {
         Resolver::default().resolve(&format!("s3://{bucket}/{:016x}", rand::random::<u64>())).unwrap()
     }
 
+    /// A store whose root is this folder.
+    pub fn into_store(self) -> Arc<dyn ObjectStore> {
+        let Kind::Remote(remote) = self.0 else { panic!("{self} is not in a store") };
+        Arc::new(object_store::prefix::PrefixStore::new(remote.store, remote.key))
+    }
+
     /// The paths below it, in order.
     pub fn paths(&self) -> Vec<String> {
         let mut paths: Vec<_> = self.list().unwrap().into_iter().map(|entry| entry.relative).collect();

@@ -3,6 +3,7 @@
 mod damage;
 mod fencing;
 mod model;
+mod simulation;
 mod types;
 
 use std::sync::Arc;

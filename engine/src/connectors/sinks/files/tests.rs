@@ -116,7 +116,7 @@ fn awkward_values_stay_what_they_are() {
         ("l", Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(1), None]), None, None, None]))),
     ];
     let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let csv = "t,f,ts,l\n\"../a,\"\"b\"\"\",1.5,1970-01-01T00:01:00,\"[1,null]\"\n\"\",-inf,,\n,,,\nNULL,NaN,,\n";
+    let csv = "t,f,ts,l\n\"../a,\"\"b\"\"\",1.5,1970-01-01T00:01:00,\"[1,null]\"\n\"\",-inf,,\n,,,\n\"NULL\",NaN,,\n";
     assert_eq!(text(&copy(&root, "a.csv", &[], &batch).unwrap()), csv);
     assert_eq!(text(&copy(&root, "a.csv", &[], &batch.slice(0, 0)).unwrap()), "t,f,ts,l\n");
     let json = text(&copy(&root, "a.json", &[("timestamp_format", "\"%M")], &batch.slice(0, 2)).unwrap());

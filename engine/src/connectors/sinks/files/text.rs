@@ -66,7 +66,8 @@ impl Csv {
     }
 
     fn write_field(&self, value: &[u8], out: &mut Vec<u8>) {
-        if !value.is_empty() && value != self.null.as_bytes() && !self.needs_quotes(value) {
+        let reads_as_null = matches!(value, b"" | b"NULL" | b"\\N") || value == self.null.as_bytes();
+        if !reads_as_null && !self.needs_quotes(value) {
             return out.extend_from_slice(value);
         }
         out.push(b'"');
