@@ -54,10 +54,6 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn is_empty(&self) -> bool {
-        self.dropped.is_empty() && self.tables.is_empty()
-    }
-
     pub fn add(&mut self, key: TableKey, rows: RecordBatch) {
         if rows.num_rows() > 0 {
             self.add_staged(key, move || Ok(Box::new(std::iter::once(Ok(rows.clone())))));

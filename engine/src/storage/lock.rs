@@ -122,7 +122,8 @@ impl Lock {
         let location = lease_file(root, epoch);
         if !location.create(claim.bytes())? {
             let _ = std::fs::remove_file(claim.witness());
-            return Err(in_use(root, None));
+            // Whoever was quicker may have died since.
+            return Self::take_lease(root);
         }
         let (stop, stopped) = channel();
         let heartbeat = thread::Builder::new().name("tailrace-lease".into()).spawn(move || {

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use self::changes::{Batches, Changes, TableKey};
-pub use self::inspect::{SnapshotInfo, Verdict, list, restore, verify};
+pub use self::inspect::{SnapshotInfo, list, restore, verify};
 use self::lock::Lock;
 pub use self::log::Commit;
 use self::log::{Log, Replay};

@@ -19,6 +19,7 @@ use crate::pool::Pool;
 /// on disk the cycle is the same, less the manifest. After an error from `write` or `prepare` the sink is dropped.
 pub trait Sink: Send {
     /// Whether it takes withdrawals, by key. Otherwise every weight must be positive.
+    #[allow(dead_code, reason = "neither built-in sink has a key")]
     fn takes_changes(&self) -> bool {
         false
     }
@@ -32,11 +33,6 @@ pub trait Sink: Send {
     /// Whether its job may take another step. If not, it waits for a snapshot, and one should be begun.
     fn is_ready(&self) -> bool {
         true
-    }
-
-    /// Whether a snapshot has work to do here even if the job has not moved, such as publishing a file that is due.
-    fn is_due(&self) -> bool {
-        false
     }
 
     /// Marks the rows so far as belonging to `snapshot`. Called between steps, so it does little. With `closing`,

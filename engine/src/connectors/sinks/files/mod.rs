@@ -95,10 +95,6 @@ impl Sink for FileSink {
         self.staging.backlog.load(Ordering::Relaxed) < MOST_BACKLOG
     }
 
-    fn is_due(&self) -> bool {
-        self.outbox.try_lock().is_some_and(|outbox| outbox.is_due())
-    }
-
     fn prepare(&mut self, _snapshot: u64, closing: bool) -> Result<Box<dyn Prepared>> {
         let last = self.take_buffer()?;
         let pieces = std::mem::replace(&mut *self.pieces.lock(), Pieces::new(self.staging.clone()));

@@ -113,10 +113,6 @@ impl Outbox {
         move |roll| !rolls || roll.bytes >= bytes || millis.is_some_and(|millis| now - roll.begun >= millis)
     }
 
-    pub fn is_due(&self) -> bool {
-        !self.waiting.is_empty() || !self.ledger.full.is_empty() || self.ledger.filling.values().any(self.is_ripe())
-    }
-
     fn seal(&mut self, is_full: impl Fn(&Roll) -> bool) {
         for (_, roll) in self.ledger.filling.extract_if(.., |_, roll| is_full(roll)) {
             self.ledger.full.push_back(roll);

@@ -3,7 +3,7 @@
 use super::*;
 
 fn fixture() -> Location {
-    Location::of_folder(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1")
+    Location::of_folder("tests/fixtures/format-1")
 }
 
 fn copy(from: &Location, to: &Location, wanted: &dyn Fn(&str) -> bool) {
