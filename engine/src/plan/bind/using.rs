@@ -1,8 +1,9 @@
-//! Outer joins with `USING` or `NATURAL`, whose bare column is the value of whichever side has a row.
+//! Joins with `USING` or `NATURAL`, whose bare column is the value of whichever side has a row.
 //!
 //! DataFusion lets the bare name, and `*`, mean one side's column whatever the kind of join. Here the join gets a
 //! further column for it, placed and named so that DataFusion chooses that one. `a.k` and `b.k` keep their meaning.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use datafusion::common::{Column, JoinConstraint, NullEquality, TableReference};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident};
-use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor, TableWithJoins, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor, TableWithJoins, VisitMut, VisitorMut};
 use tailrace_sql::marker;
 
 use super::clauses::Result;
@@ -110,10 +111,19 @@ pub struct Marker {
 }
 
 impl Marker {
-    fn mark(&mut self, item: &mut TableWithJoins) {
-        if !item.joins.iter().filter_map(Merging::of).any(|join| join.kind != JoinType::Inner) {
-            return;
+    /// Notes the names that the marked joins of `item` merge.
+    fn merged_in(&self, item: &TableWithJoins, numbers: &mut HashMap<String, usize>) {
+        for factor in [&item.relation].into_iter().chain(item.joins.iter().map(|join| &join.relation)) {
+            if let TableFactor::NestedJoin { table_with_joins, alias: None } = factor {
+                self.merged_in(table_with_joins, numbers);
+            }
+            if let Some(number) = marker::unwrap(factor).and_then(|(index, _)| index.checked_sub(self.first)) {
+                numbers.extend(self.joins[number].names.iter().flatten().map(|name| (name.clone(), number)));
+            }
         }
+    }
+
+    fn mark(&mut self, item: &mut TableWithJoins) {
         for join in std::mem::take(&mut item.joins) {
             let Some(merging) = Merging::of(&join) else {
                 item.joins.push(join);
@@ -127,11 +137,49 @@ impl Marker {
     }
 }
 
+/// Qualifies bare names of merged columns, which DataFusion finds ambiguous in `WHERE`. Subqueries have their own.
+struct Qualifier {
+    /// Each name, with the number of the last join that merges it.
+    numbers: HashMap<String, usize>,
+    depth: usize,
+}
+
+impl VisitorMut for Qualifier {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+        if let (ast::Expr::Identifier(name), 0) = (&*expr, self.depth)
+            && let Some(number) = self.numbers.get(&normalized(name))
+        {
+            let qualifier = ast::Ident::with_quote_and_span('"', name.span, format!("{MERGED}{number}"));
+            *expr = ast::Expr::CompoundIdentifier(vec![qualifier, name.clone()]);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 impl VisitorMut for Marker {
     type Break = Error;
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        select.from.iter_mut().for_each(|item| self.mark(item));
+        let mut qualifier = Qualifier { numbers: HashMap::new(), depth: 0 };
+        for item in &mut select.from {
+            self.mark(item);
+            self.merged_in(item, &mut qualifier.numbers);
+        }
+        if !qualifier.numbers.is_empty() {
+            let _ = select.selection.visit(&mut qualifier);
+        }
         ControlFlow::Continue(())
     }
 
