@@ -59,6 +59,18 @@ fn replay() -> Mode {
     Mode::Replay(Replay::default())
 }
 
+/// Waits for what a live job will bring about.
+#[track_caller]
+fn until(holds: impl Fn() -> bool) {
+    for _ in 0..3000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("it never came about");
+}
+
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut all: Vec<_> = entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
@@ -113,7 +125,7 @@ fn a_failed_job_keeps_its_snapshot_until_an_option_mends_it() {
 fn resuming_takes_a_failed_view_and_its_readers_back_to_their_snapshot() {
     let place = Place::new();
     place.add("a", "1,1");
-    let db = place.open(CRON);
+    let db = place.open(Mode::Live);
     run(&db, &place.script(SUMS));
     run(
         &db,
@@ -122,24 +134,21 @@ fn resuming_takes_a_failed_view_and_its_readers_back_to_their_snapshot() {
          CREATE MATERIALIZED VIEW every AS SELECT v FROM s UNION ALL SELECT v FROM extra;
          CREATE MATERIALIZED VIEW total AS SELECT sum(v) AS total FROM every;
          CREATE MATERIALIZED VIEW apart AS SELECT sum(v) AS total FROM extra;
-         SNAPSHOT;
          INSERT INTO extra VALUES (10)",
     );
-    assert_eq!(rows(&db, "SELECT * FROM total"), ["11"]);
+    until(|| rows(&db, "SELECT * FROM total") == ["11"]);
+    run(&db, "SNAPSHOT; INSERT INTO extra VALUES (10000)");
     place.add("b", "2,many");
-    while db.jobs().iter().all(|job| job.status != JobStatus::Failed) {
-        run(&db, "RESUME JOB every; SHOW JOBS");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    until(|| db.jobs().iter().any(|job| job.status == JobStatus::Failed));
     run(&db, "INSERT INTO extra VALUES (100); SNAPSHOT");
     assert!(refusal(&db, "SELECT * FROM total").contains("job every failed"));
     assert!(refusal(&db, "RESUME JOB total").contains("job every failed"));
-    assert_eq!(rows(&db, "SELECT * FROM apart"), ["110"]);
+    assert_eq!(rows(&db, "SELECT * FROM apart"), ["10110"]);
     place.add("b", "2,1000");
     run(&db, "RESUME JOB every");
-    assert_eq!(rows(&db, "SELECT * FROM total"), ["1111"]);
+    until(|| rows(&db, "SELECT * FROM total") == ["11111"]);
     drop(db);
-    assert_eq!(rows(&place.open(CRON), "SELECT * FROM total"), ["1111"]);
+    assert_eq!(rows(&place.open(CRON), "SELECT * FROM total"), ["11111"]);
 }
 
 #[test]
@@ -191,9 +200,7 @@ fn a_live_job_follows_its_folder() {
     let mut totals = db.query("SELECT total FROM sums EMIT FINAL").wait().unwrap().blocking();
     place.add("b", "2,2 11,5");
     assert_eq!(crate::support::lines(&[totals.next().unwrap().unwrap()]), ["3"]);
-    while db.jobs().iter().any(|job| job.progress.rows_emitted == 0) {
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    until(|| db.jobs().iter().all(|job| job.progress.rows_emitted > 0));
     db.close().wait().unwrap();
     assert_eq!(place.totals(), ["3"]);
 }
