@@ -2,6 +2,7 @@
 
 mod assemble;
 mod balance;
+mod batch_memory;
 mod dataflow;
 mod disk;
 pub mod exchange;

@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Runtime};
 
+use super::batch_memory::limited_context;
 use super::dataflow::PENDING_PAUSE;
 use super::exec::LoweredPlanner;
 use super::explain::{Outline, Style};
@@ -88,19 +87,6 @@ impl OneShot {
         Ok(batch_runtime()?.block_on(planner.create_physical_plan(plan, session))?)
     }
 
-    /// Under a memory limit DataFusion's operators get a pool of their own. They fail when a request is refused that
-    /// they cannot spill for, and state, which is accounted for after it has grown, would take the room at random.
-    fn task_context(&self, session: &SessionState) -> Result<Arc<TaskContext>> {
-        let Some(bytes) = self.environment.batch_memory() else { return Ok(session.task_ctx()) };
-        let mut config = session.config().clone().with_batch_size((bytes / 16_384).min(session.config().batch_size()));
-        let sorts = config.target_partitions();
-        let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
-        *reserved = (bytes / 8 / sorts).min(*reserved);
-        let runtime = RuntimeEnvBuilder::from_runtime_env(session.runtime_env());
-        let runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes))).build_arc()?;
-        Ok(Arc::new(TaskContext::from(session).with_session_config(config).with_runtime(runtime)))
-    }
-
     fn run_batch(
         &self,
         plan: Arc<dyn ExecutionPlan>,
@@ -109,7 +95,10 @@ impl OneShot {
         emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let runtime = batch_runtime()?;
-        let context = self.task_context(session)?;
+        let context = self
+            .environment
+            .batch_memory()
+            .map_or_else(|| Ok(session.task_ctx()), |bytes| limited_context(session, bytes))?;
         let mut batches = runtime.block_on(async { execute_stream(plan, context) })?;
         loop {
             self.control.check()?;
