@@ -117,7 +117,9 @@ impl Remote {
 
     pub fn stat(&self) -> Result<Option<Entry>> {
         let Some(name) = self.key()?.filename().map(String::from) else { return Ok(None) };
-        Ok(self.request(async |key| found(self.store.head(key).await))?.map(|object| self.entry(object, name)))
+        let (location, object) = (self.key()?, self.request(async |key| found(self.store.head(key).await))?);
+        // A store that wraps another may answer with the path in that one.
+        Ok(object.map(|object| self.entry(ObjectMeta { location, ..object }, name)))
     }
 
     pub fn list(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Entry>> {
