@@ -21,7 +21,6 @@
 //! The `database` holds the catalog, and every log, table and materialized view as an ordered list of changes. A commit
 //! is checked, logged, and carried through all the jobs that it reaches under one lock, so views never disagree. All of
 //! that is synchronous; `api` only moves calls to other threads.
-#![allow(dead_code, unused_imports)]
 
 mod api;
 mod connectors;
