@@ -21,10 +21,12 @@ struct Workers {
     started: std::sync::Once,
 }
 
+type Waiting = VecDeque<Weak<dyn Runnable>>;
+
 #[derive(Default)]
 struct Queue {
     /// The tasks that wait, and whether the pool has closed.
-    state: Mutex<(VecDeque<Weak<dyn Runnable>>, bool)>,
+    state: Mutex<(Waiting, bool)>,
     wake: Condvar,
 }
 
@@ -116,7 +118,7 @@ impl Pool {
     fn spawn<T: Send + 'static>(
         &self,
         work: Box<dyn FnOnce() -> Result<T> + Send>,
-        enqueue: fn(&mut VecDeque<Weak<dyn Runnable>>, Weak<dyn Runnable>),
+        enqueue: fn(&mut Waiting, Weak<dyn Runnable>),
     ) -> Task<T> {
         let work = Arc::new(Work { stage: Mutex::new(Stage::Waiting(work)), done: Condvar::new() });
         let queue = self.0.queue.clone();

@@ -13,7 +13,7 @@ use crate::{CallOperator, CallSignature, builtins};
 /// Operators by name. The default one holds the built-ins.
 #[derive(Clone)]
 pub struct Registry {
-    operators: BTreeMap<String, Arc<(CallSignature, Arc<dyn CallOperator>)>>,
+    operators: BTreeMap<String, Arc<Entry>>,
 }
 
 impl Default for Registry {
@@ -25,6 +25,8 @@ impl Default for Registry {
         Self { operators: builtins::all().into_iter().map(entry).collect() }
     }
 }
+
+type Entry = (CallSignature, Arc<dyn CallOperator>);
 
 impl Registry {
     /// Adds an operator; wrap a [`RowOperator`](crate::RowOperator) in [`PerRow`](crate::PerRow). Fails if the name is
@@ -55,7 +57,7 @@ impl Registry {
         BoundCall::new(signature, operator, arguments, time_unit)
     }
 
-    fn find(&self, name: &str) -> Result<&(CallSignature, Arc<dyn CallOperator>)> {
+    fn find(&self, name: &str) -> Result<&Entry> {
         self.operators.get(&name.to_lowercase()).map(Arc::as_ref).ok_or_else(|| {
             let hint = suggestion(name, self.operators.keys().map(String::as_str));
             let hint = if hint.is_empty() { "; SHOW OPERATORS lists them" } else { &hint };

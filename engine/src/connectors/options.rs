@@ -1,17 +1,11 @@
 //! The `WITH` options of a source, sink or log: typed, checked, and with `${NAME}` expanded only on use.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use tailrace_sql::{Span, WithOption};
 
 use crate::error::{Error, Result};
 use crate::time::Time;
-
-/// The options that say where data is, how to reach it, how much of it to keep together, or what to do about bad
-/// rows. Changing them changes no job's meaning.
-const INCIDENTAL: [&str; 9] =
-    ["path", "brokers", "url", "on_error", "rejects", "max_jump", "roll_size", "roll_interval", "retention"];
 
 /// Options as they were written. Getters return `None` for an option that was not given, and their errors point at it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -64,11 +58,6 @@ impl Options {
                 .at(option.key_span)),
             None => Ok(()),
         }
-    }
-
-    /// The options that decide which rows there are, unexpanded: all but addresses, credentials and error options.
-    pub fn meaning(&self) -> BTreeMap<String, String> {
-        self.without(&INCIDENTAL).0.into_iter().map(|option| (option.key, option.text)).collect()
     }
 
     /// The value as written, which is safe to print and store.

@@ -120,7 +120,7 @@ impl StateFunction {
     fn rows(&self, arguments: &[Expr]) -> Result<Vec<RecordBatch>> {
         let usage = || Error::sql("state takes one to three texts").with_hint("state('job', 'operator', 'table')");
         let text = |argument| match argument {
-            &Expr::Literal(ref value, _) => value.try_as_str().flatten().ok_or_else(usage),
+            Expr::Literal(value, _) => value.try_as_str().flatten().ok_or_else(usage),
             _ => Err(usage()),
         };
         let names = arguments.iter().map(text).collect::<Result<Vec<&str>>>()?;

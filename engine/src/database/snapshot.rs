@@ -32,7 +32,7 @@ impl Engine {
         self.snapshot_in(&turn, closing)
     }
 
-    pub fn snapshot_in(&self, turn: &Turn<'_>, closing: bool) -> Result<()> {
+    pub fn snapshot_in(&self, _turn: &Turn<'_>, closing: bool) -> Result<()> {
         let mut state = self.state.lock();
         let Captured { changes, mut standings, mut sinks } =
             self.capture(&mut state, closing).inspect_err(|error| state.closed = Some(error.clone()))?;
@@ -48,7 +48,7 @@ impl Engine {
                     }
                     self.fail_job(*id, error);
                     drop(sinks);
-                    return self.snapshot_in(turn, closing);
+                    return self.snapshot_in(_turn, closing);
                 }
             }
         }

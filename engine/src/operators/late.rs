@@ -2,8 +2,7 @@
 
 use arrow::array::{Array, BooleanArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+
 use serde::{Deserialize, Serialize};
 
 use crate::delta::Delta;

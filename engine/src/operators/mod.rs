@@ -1,25 +1,25 @@
 //! The operators. They do no I/O and know no clock or threads, so the same input always gives the same output.
 
 pub mod aggregate;
-pub mod window;
+pub mod aging;
 pub mod call;
 mod chains;
 mod closing;
 pub mod join;
 mod kept;
-pub mod aging;
 mod late;
 pub mod number;
-pub mod project;
-pub mod unnest;
 pub mod over;
+pub mod project;
 pub mod rank;
 pub mod reorder;
 #[cfg(test)]
 mod samples;
-mod touched;
 #[cfg(test)]
 pub mod testing;
+mod touched;
+pub mod unnest;
+pub mod window;
 
 use std::fmt::Debug;
 use std::path::Path;

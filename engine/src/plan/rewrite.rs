@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, NullEquality, Result, ScalarValue};
-use datafusion::functions_aggregate::expr_fn::{count, first_value};
+use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema, split_conjunction};
@@ -14,7 +13,7 @@ use datafusion::logical_expr::*;
 
 use super::Goal;
 use super::compile::Compiler;
-use super::conditions::is_over;
+
 use super::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use super::optimize::filtered;
 use super::subqueries::{single_row, tests_as_counts};

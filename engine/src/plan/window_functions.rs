@@ -1,11 +1,11 @@
 //! Recognises what a query's window functions are: a top-N, a stream in event-time order, or neither.
 
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, WindowFunctionDefinition};
 
-use super::time_columns::{column, plain_column};
+use super::time_columns::column;
 use super::{Clock, Shape};
 use crate::operators::over::WindowCall;
 use crate::operators::rank::Ranking;

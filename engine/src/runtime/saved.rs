@@ -11,7 +11,7 @@ use super::watermark::{Watermark, as_text};
 use crate::error::Result;
 use crate::operators::Dropped;
 use crate::state::SavedRows;
-use crate::time::{END, START, Time};
+use crate::time::Time;
 
 /// Positions, watermarks, bounds and counters.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,16 +76,6 @@ impl Saved {
     pub fn operators(&self) -> impl Iterator<Item = (&str, u64)> {
         self.nodes.iter().filter(|node| node.watermarks.is_some()).map(|node| (node.name.as_str(), node.meaning))
     }
-
-    /// Takes back the end of the input, so that a plan that waits for no time can go on with new rows.
-    pub fn reopen(&mut self) {
-        // Constant rows have been sent for good.
-        for node in self.nodes.iter_mut().filter(|node| node.kind != "values") {
-            let times = node.bounds.iter_mut().chain(node.watermarks.iter_mut().flatten());
-            times.filter(|time| time.0 == END).for_each(|time| time.0 = START);
-            node.scan.iter_mut().for_each(|scan| scan.has_ended = false);
-        }
-    }
 }
 
 /// What has changed in a dataflow since it was last saved. Any thread can write it out while the dataflow goes on.
@@ -109,10 +99,6 @@ impl Changes {
         Self { disk: disk.cloned(), ..Self::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.added.is_empty() && self.removed.is_empty()
-    }
-
     /// Adds them to a snapshot as those of `owner`'s `operator`. Rows on disk stay there until they are written.
     pub fn stage(self, owner: &str, operator: &str, snapshot: &mut crate::storage::Changes) {
         let key = |table| crate::storage::TableKey::new(owner, operator, table);
@@ -123,6 +109,7 @@ impl Changes {
     }
 
     /// Gives `target` the removals, and then the new rows, a batch at a time and a table after another.
+    #[cfg(test)]
     pub fn write_to(&self, target: &mut dyn SavedRows) -> Result<()> {
         self.removed.iter().try_for_each(|(table, ids)| target.remove(table, ids.clone()))?;
         let mut added: Vec<_> = self.added.iter().collect();

@@ -18,7 +18,7 @@ pub use column::Column;
 pub use index::prefetch;
 pub use keys::{Interned, KeyTable, shard_of_rows};
 pub use rows::{RowSet, RowStore, SortKey};
-pub use saving::{Piece, Purpose, Restored, SavedRows, Saver};
+pub use saving::{Purpose, Restored, SavedRows, Saver};
 pub use slots::{ABSENT, Slots};
 pub use sorted::SortedSlots;
 pub use timers::Timers;

@@ -89,10 +89,6 @@ impl RowStore {
         self.slots.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
-    }
-
     pub fn bytes(&self) -> usize {
         self.slots.bytes() + self.columns.iter().map(Column::bytes).sum::<usize>()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::compute::{cast, take};
+use arrow::compute::cast;
 use arrow::datatypes::*;
 use rand::prelude::*;
 
@@ -128,7 +128,7 @@ fn each_timer_fires_once_when_it_is_due() {
             assert!(fired.len() <= 7);
             fired.iter().for_each(|&(time, slot)| assert!(time < now.into() && model.remove(&slot) == Some(time)));
         }
-        assert_eq!(timers.earliest(), model.values().min().copied());
+        assert_eq!(timers.earliest_wanted(|_, _| true), model.values().min().copied());
         assert!(model.values().all(|&time| time >= now.into()));
     }
 }

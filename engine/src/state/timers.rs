@@ -69,12 +69,6 @@ impl Timers {
         due
     }
 
-    /// The time of the next timer.
-    pub fn earliest(&mut self) -> Option<i64> {
-        self.seal();
-        self.runs.peek().map(Run::earliest)
-    }
-
     /// The time of the next timer that is `wanted`. Drops those before it.
     pub fn earliest_wanted(&mut self, wanted: impl Fn(i64, u32) -> bool) -> Option<i64> {
         self.seal();

@@ -76,7 +76,8 @@ fn every_step_gives_the_answer_of_its_sql() {
 fn a_flow_has_the_plan_of_its_sql() {
     let db = database();
     let flow = db.flow("s").filter("v > 0").window(Window::tumbling(MINUTE)).group_by(["k"]).aggregate(["sum(v) AS v"]);
-    let sql = "SELECT k, window_start, window_end, sum(v) AS v FROM s WINDOW TUMBLING (SIZE 1 MINUTE) WHERE v > 0 GROUP BY k";
+    let sql =
+        "SELECT k, window_start, window_end, sum(v) AS v FROM s WINDOW TUMBLING (SIZE 1 MINUTE) WHERE v > 0 GROUP BY k";
     assert_eq!(answer(&db, &format!("EXPLAIN {}", flow.to_sql().unwrap())), answer(&db, &format!("EXPLAIN {sql}")));
 }
 

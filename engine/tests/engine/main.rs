@@ -1,9 +1,9 @@
 //! Tests of the engine through its public API.
 
 mod aggregates;
+mod api;
 mod chains;
 mod flow;
-mod api;
 mod jobs;
 mod slt;
 mod spill;

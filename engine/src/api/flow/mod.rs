@@ -61,7 +61,13 @@ impl Select {
     fn sql(&self) -> String {
         let conditions: Vec<_> = self.conditions.iter().map(|condition| format!("({condition})")).collect();
         let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
-        format!("SELECT {} FROM {}{}{filter}{}", self.columns.as_deref().unwrap_or("*"), self.from, self.window, self.tail)
+        format!(
+            "SELECT {} FROM {}{}{filter}{}",
+            self.columns.as_deref().unwrap_or("*"),
+            self.from,
+            self.window,
+            self.tail
+        )
     }
 
     fn nested_if(self, nest: bool) -> Self {
@@ -192,7 +198,8 @@ impl Flow {
     pub fn aggregate(self, aggregates: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let grouped = self.then(|select, keys| {
             let select = select.unselected();
-            let bounds = ["window_start", "window_end"].map(String::from).into_iter().filter(|_| !select.window.is_empty());
+            let bounds =
+                ["window_start", "window_end"].map(String::from).into_iter().filter(|_| !select.window.is_empty());
             let columns: Vec<_> = keys.iter().cloned().chain(bounds).chain(items(aggregates)?).collect();
             Ok(Select { columns: Some(columns.join(", ")), tail: " GROUP BY ALL".into(), ..select })
         });
@@ -324,7 +331,8 @@ impl Flow {
 
     /// Starts a job that writes the rows to a sink with these `WITH` options.
     pub fn sink(self, name: &str, options: &[(&str, &str)]) -> Pending<()> {
-        let options: Vec<_> = options.iter().map(|(key, value)| format!("{} = {}", identifier(key), literal(value))).collect();
+        let options: Vec<_> =
+            options.iter().map(|(key, value)| format!("{} = {}", identifier(key), literal(value))).collect();
         let create = |query| format!("CREATE SINK {} WITH ({}) AS {query}", identifier(name), options.join(", "));
         self.run(create, |db, sql| db.execute(sql).wait().map(drop))
     }

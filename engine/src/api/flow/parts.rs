@@ -22,7 +22,8 @@ pub(super) fn interval(duration: Duration) -> String {
 pub(super) fn item(text: &str) -> Result<String> {
     let whole = format!("SELECT\n{text}\n, 0");
     let parsed = tailrace_sql::parse_query(&whole).map_err(|error| Error::from(error).unplaced().context(text))?;
-    let is_one = matches!(&*parsed.body.body, SetExpr::Select(select) if select.projection.len() == 2 && select.from.is_empty());
+    let is_one =
+        matches!(&*parsed.body.body, SetExpr::Select(select) if select.projection.len() == 2 && select.from.is_empty());
     match is_one && parsed.body.order_by.is_none() && parsed.body.limit_clause.is_none() {
         // The line break ends any comment.
         true => Ok(if text.contains("--") { format!("{text}\n") } else { text.to_string() }),

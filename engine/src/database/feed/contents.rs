@@ -70,14 +70,6 @@ impl Contents {
         Self::new(self.schema.clone(), self.key.clone())
     }
 
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    pub fn key(&self) -> &[usize] {
-        &self.key
-    }
-
     /// How many distinct rows there are.
     pub fn len(&self) -> usize {
         self.set.rows.len()

@@ -164,7 +164,10 @@ impl Produced {
                 (numbers.as_primitive::<UInt64Type>(), first.as_boolean(), emitted.as_boolean(), rest)
             }
             _ => {
-                return Err(Error::storage(format!("the saved table {TABLE} does not fit the call of {:?}", spec.call)));
+                return Err(Error::storage(format!(
+                    "the saved table {TABLE} does not fit the call of {:?}",
+                    spec.call
+                )));
             }
         };
         let inputs = self.intern(&rest[..width], ids.len())?;

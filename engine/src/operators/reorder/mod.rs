@@ -10,7 +10,7 @@ mod tests;
 
 use std::path::Path;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::{SchemaRef, UInt64Type};
 
 use self::chunk::{Chunk, Parking, Run};

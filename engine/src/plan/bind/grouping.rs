@@ -79,7 +79,7 @@ impl Grouper<'_> {
 
     fn group(&self, select: &mut ast::Select, aggregates_elsewhere: bool) {
         let clause = select.from.first().and_then(|item| marker::unwrap(&item.relation));
-        if !clause.is_some_and(|(index, _)| self.windows.get(index) == Some(&true)) {
+        if clause.is_none_or(|(index, _)| self.windows.get(index) != Some(&true)) {
             return;
         }
         let aggregates = aggregates_elsewhere

@@ -149,6 +149,11 @@ impl VisitorMut for Shower<'_> {
     }
 }
 
+/// A result column's name, with the hidden columns in it as they are written.
+pub fn plain_name(name: String, shown: &[Shown]) -> String {
+    shown.iter().rev().fold(name, |name, shown| name.replace(&shown.name, &shown.column))
+}
+
 impl Shown {
     /// `relation` with this column added.
     pub fn add_to(&self, relation: LogicalPlan) -> Result<LogicalPlan> {

@@ -155,11 +155,17 @@ impl<'a> Binder<'a> {
 
         let Query { body, clauses, span, .. } = query;
         let (compiler, operators) = (self.compiler.clone(), self.planner.operators.clone());
-        let clauses = clauses::ClausePlanner { clauses, shown, merging: merging.joins, compiler, operators };
+        let clauses =
+            clauses::ClausePlanner { clauses, shown: shown.clone(), merging: merging.joins, compiler, operators };
         let context = Context::new(self.planner.session, relations.found, Some(Arc::new(clauses)));
         let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body)).and_then(using::untagged);
         let plan = plan.map_err(|error| located(error, &names).at(span))?;
-        let spelled = plan.schema().fields().iter().map(|field| names.spelling(field.name())).collect();
+        let spelled = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| hidden::plain_name(names.spelling(field.name()), &shown))
+            .collect();
         Ok(Resolved { plan, spelled, hidden: Vec::new() })
     }
 

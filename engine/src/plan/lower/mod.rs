@@ -15,7 +15,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use self::relation::{Rel, Selection};
+use self::relation::Rel;
 pub use self::root::plan;
 use super::compile::Compiler;
 use super::logical::{Clause, Streaming};

@@ -25,7 +25,7 @@ use crate::operators::testing::{net_rows, rows, weighted_rows};
 use crate::operators::{Dropped, OperatorSpec, Transform};
 use crate::plan::{Bound, EventTime, FeedSpec, Kind, Node, ScanSpec, Stateful};
 use crate::state::{Restored, SavedRows};
-use crate::time::{END, SECOND, START, Time};
+use crate::time::{SECOND, Time};
 
 /// A key, a time in seconds and a value.
 type Row = (i64, Option<i64>, i64);

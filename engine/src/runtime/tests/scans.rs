@@ -115,7 +115,7 @@ fn the_partition_that_is_behind_is_read_first() {
 #[test]
 fn time_moves_on_without_idle_partitions() {
     let now = Arc::new(AtomicI64::new(0));
-    let clock = WallClock(Arc::new({
+    let clock = crate::runtime::settings::WallClock(Arc::new({
         let now = now.clone();
         move || seconds(now.load(Ordering::Relaxed))
     }));

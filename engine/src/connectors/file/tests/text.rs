@@ -219,6 +219,4 @@ fn options_are_checked_and_variables_stay_unexpanded() {
     let missing = Folder::new().with("path", "${CARGO_MANIFEST_DIR}/Cargo.toml").with("format", "parquet");
     let error = missing.try_rows().unwrap_err().to_string();
     assert!(error.starts_with("${CARGO_MANIFEST_DIR}/Cargo.toml: it is not a Parquet file"), "{error}");
-    let meaning = csv(CLEAN).with("on_error", "skip").with("header", "true").options.meaning();
-    assert_eq!(meaning.keys().collect::<Vec<_>>(), ["header"]);
 }
