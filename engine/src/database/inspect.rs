@@ -119,11 +119,13 @@ fn choose(what: &str, wanted: Option<&str>, names: Vec<String>) -> Result<String
 impl StateFunction {
     fn rows(&self, arguments: &[Expr]) -> Result<Vec<RecordBatch>> {
         let usage = || Error::sql("state takes one to three texts").with_hint("state('job', 'operator', 'table')");
-        let text = |argument| match argument {
-            Expr::Literal(value, _) => value.try_as_str().flatten().ok_or_else(usage),
-            _ => Err(usage()),
-        };
-        let names = arguments.iter().map(text).collect::<Result<Vec<&str>>>()?;
+        let names = arguments
+            .iter()
+            .map(|argument| match argument {
+                Expr::Literal(value, _) => value.try_as_str().flatten().ok_or_else(usage),
+                _ => Err(usage()),
+            })
+            .collect::<Result<Vec<&str>>>()?;
         let (engine, 1..=3) = (self.0.upgrade().ok_or_else(usage)?, names.len()) else { return Err(usage()) };
         let mut state = engine.lock()?;
         let object = state.catalog.get(super::DEFAULT_NAMESPACE, names[0], "job")?.clone();
