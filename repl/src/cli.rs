@@ -155,6 +155,7 @@ impl Settings {
             options = options.step_rows(rows.get());
         }
         if let Some(bytes) = self.memory_limit {
+            crate::allocator::be_frugal();
             options = options.memory_limit(bytes);
         }
         options

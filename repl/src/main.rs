@@ -1,5 +1,6 @@
 //! The `tailrace` command: runs scripts, or opens a shell.
 
+mod allocator;
 mod cli;
 mod command;
 mod failure;
@@ -25,9 +26,6 @@ use crate::failure::{Failure, Result};
 use crate::runner::Runner;
 use crate::script::Script;
 use crate::signals::{OnInterrupt, Signals};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Enough for the engine to plan on, so that it need not map a stack of its own for each statement.
 const STACK_BYTES: usize = 64 << 20;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray};
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{Float64Type, Int32Type, Int64Type};
 use num_bigint::{BigInt, Sign};
 
@@ -102,21 +102,22 @@ impl Exact {
 
     fn save<'a>(name: &str, sums: impl Iterator<Item = &'a Self>) -> Named {
         let sums: Vec<Big> = sums.map(Self::whole).collect();
-        let mantissas = BinaryArray::from_iter_values(sums.iter().map(|sum| sum.mantissa.to_signed_bytes_le()));
+        // Decimal digits, as no numeric type is wide enough.
+        let mantissas = StringArray::from_iter_values(sums.iter().map(|sum| sum.mantissa.to_string()));
         let exponents = sums.iter().part::<Int32Type>(&format!("{name}_exponent"), |sum| sum.exponent);
         vec![(name.to_string(), Arc::new(mantissas)), exponents]
     }
 
     fn restore(saved: &mut Saved<'_>) -> Result<Vec<Self>> {
-        let mantissas = saved.column()?.as_binary_opt::<i32>().ok_or_else(Saved::mismatch)?;
-        let restored = mantissas.iter().zip(saved.primitive::<Int32Type>()?.values()).map(|(bytes, &exponent)| {
-            let mantissa = BigInt::from_signed_bytes_le(bytes.unwrap_or_default());
-            match i128::try_from(&mantissa) {
+        let mantissas = saved.column()?.as_string_opt::<i32>().ok_or_else(Saved::mismatch)?;
+        let restored = mantissas.iter().zip(saved.primitive::<Int32Type>()?.values()).map(|(digits, &exponent)| {
+            let mantissa = digits.and_then(|digits| digits.parse::<BigInt>().ok()).ok_or_else(Saved::mismatch)?;
+            Ok(match i128::try_from(&mantissa) {
                 Ok(near) => Self { near, exponent, rest: None },
                 Err(_) => Self { rest: Some(Box::new(Big { mantissa, exponent })), ..Self::default() },
-            }
+            })
         });
-        Ok(restored.collect())
+        restored.collect()
     }
 }
 
