@@ -1,5 +1,6 @@
 //! Plans made by hand, over a source in memory.
 
+mod collected;
 mod dataflows;
 mod physical;
 mod scans;

@@ -11,7 +11,7 @@ use super::*;
 use crate::plan::{Lowered, Planned, Root};
 use crate::runtime::exec::IncrementalExec;
 
-fn one_shot() -> OneShot {
+pub fn one_shot() -> OneShot {
     OneShot {
         environment: environment(2, 2),
         reading: Reading::default(),
