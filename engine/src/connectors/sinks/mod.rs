@@ -18,12 +18,6 @@ use crate::pool::Pool;
 /// A snapshot is `prepare`, `persist`, the manifest, `commit`, and one ends before the next begins. Without a database
 /// on disk the cycle is the same, less the manifest. After an error from `write` or `prepare` the sink is dropped.
 pub trait Sink: Send {
-    /// Whether it takes withdrawals, by key. Otherwise every weight must be positive.
-    #[allow(dead_code, reason = "neither built-in sink has a key")]
-    fn takes_changes(&self) -> bool {
-        false
-    }
-
     /// Completes what the newest snapshot committed, and discards what was written after it. `saved` is what
     /// [`Prepared::persist`] gave; `None` for a new or reset job.
     fn recover(&mut self, snapshot: u64, saved: Option<&Value>) -> Result<()>;
