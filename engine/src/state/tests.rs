@@ -132,3 +132,15 @@ fn each_timer_fires_once_when_it_is_due() {
         assert!(model.values().all(|&time| time >= now.into()));
     }
 }
+
+#[test]
+fn a_small_key_that_was_removed_is_new_again() {
+    let mut keys = KeyTable::new([&DataType::Int64]).unwrap();
+    let column = |values: &[i64]| [Arc::new(Int64Array::from(values.to_vec())) as ArrayRef];
+    assert_eq!(keys.intern(&column(&[2, 0, 1]), 3).unwrap().slots, [0, 1, 2]);
+    assert_eq!(keys.intern(&column(&[1, 2]), 2).unwrap().slots, [2, 0]);
+    keys.remove(0);
+    assert_eq!(keys.intern(&column(&[-7]), 1).unwrap().slots, [0]);
+    let again = keys.intern(&column(&[1, 2]), 2).unwrap();
+    assert_eq!((again.slots, again.fresh_rows), (vec![2, 3], vec![1]));
+}

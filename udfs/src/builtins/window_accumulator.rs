@@ -57,19 +57,23 @@ struct Windows<N> {
 /// The longest window that is added up afresh for each row.
 const SHORT: usize = 24;
 
-#[repr(C)]
 struct Window<N: Number> {
     /// Up to `size` values: the newest block before `next`, what is left of the older one from there on.
     ring: Vec<N::Native>,
     next: usize,
-    /// The older block from each place to its end. This and `newest` are not kept for a short window.
+    /// Only for a window that is not short, and apart so that short ones take few cache lines.
+    blocks: Option<Box<Blocks<N>>>,
+}
+
+struct Blocks<N: Number> {
+    /// The older block from each place to its end.
     endings: Vec<Summary<N>>,
     newest: Summary<N>,
 }
 
 impl<N: Number> Default for Window<N> {
     fn default() -> Self {
-        Self { ring: vec![], next: 0, endings: vec![], newest: Summary::default() }
+        Self { ring: vec![], next: 0, blocks: None }
     }
 }
 
@@ -85,7 +89,10 @@ impl<N: Number> Window<N> {
         match self.next {
             _ if size <= SHORT => {}
             0 => self.summarise()?,
-            _ => self.newest = self.newest.with(value)?,
+            _ => match &mut self.blocks {
+                Some(blocks) => blocks.newest = blocks.newest.with(value)?,
+                None => self.summarise()?,
+            },
         }
         Ok(())
     }
@@ -100,35 +107,35 @@ impl<N: Number> Window<N> {
 
     /// Works out `newest` and `endings` from the values.
     fn summarise(&mut self) -> Result<(), Overflow> {
-        self.newest = summary_of(&self.ring[..self.next])?;
+        let blocks =
+            self.blocks.get_or_insert_with(|| Box::new(Blocks { endings: vec![], newest: Summary::default() }));
+        blocks.newest = summary_of(&self.ring[..self.next])?;
         if self.next < self.ring.len() {
-            self.endings.resize(self.ring.len(), Summary::default());
+            blocks.endings.resize(self.ring.len(), Summary::default());
         }
         let mut ending = Summary::default();
         for place in (self.next..self.ring.len()).rev() {
             ending = ending.with(self.ring[place])?;
-            self.endings[place] = ending;
+            blocks.endings[place] = ending;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn summary(&self, size: usize) -> Result<Summary<N>, Overflow> {
-        if size <= SHORT {
-            return summary_of(&self.ring);
-        }
-        self.endings.get(self.next).map_or(Ok(self.newest), |ending| ending.merge(self.newest))
+    fn summary(&self) -> Result<Summary<N>, Overflow> {
+        let Some(blocks) = &self.blocks else { return summary_of(&self.ring) };
+        blocks.endings.get(self.next).map_or(Ok(blocks.newest), |ending| ending.merge(blocks.newest))
     }
 
     /// Fetches what the next value will touch.
     #[inline(always)]
-    fn prefetch(&self, size: usize) {
-        if size <= SHORT {
+    fn prefetch(&self) {
+        if let Some(blocks) = &self.blocks {
+            prefetch(&self.ring[self.next.saturating_sub(1)..self.next]);
+            prefetch(std::slice::from_ref(&**blocks));
+        } else {
             prefetch(&self.ring);
             prefetch(&self.ring[self.ring.len().saturating_sub(1)..]);
-        } else {
-            prefetch(&self.ring[self.next.saturating_sub(1)..self.next]);
-            prefetch(self.endings.get(self.next + 1..self.next + 2).unwrap_or_default());
         }
     }
 
@@ -151,13 +158,13 @@ impl<N: Number> Kernel for Windows<N> {
         let (mut lengths, mut items) = (Needed::new(self.needed[0], rows.slots.len()), vec![]);
         for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
             if let Some((_, window)) = table.look_ahead(rows.slots, row) {
-                window.prefetch(self.size);
+                window.prefetch();
             }
             table.update(self, slot, |window| {
                 if !self.exclude_current {
                     window.add(value, self.size)?;
                 }
-                summaries.push(window.summary(self.size)?, window.ring.len() as i64);
+                summaries.push(window.summary()?, window.ring.len() as i64);
                 lengths.push(|| {
                     items.extend(window.values());
                     window.ring.len()
@@ -201,7 +208,8 @@ impl<N: Number> Kernel for Windows<N> {
     }
 
     fn heap_bytes(window: &Window<N>) -> usize {
-        window.ring.capacity() * size_of::<N::Native>() + window.endings.capacity() * size_of::<Summary<N>>()
+        let blocks = |blocks: &Blocks<N>| size_of::<Blocks<N>>() + blocks.endings.capacity() * size_of::<Summary<N>>();
+        window.ring.capacity() * size_of::<N::Native>() + window.blocks.as_deref().map_or(0, blocks)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod long;
 mod single;
+mod small;
 
 use std::hash::BuildHasher;
 
@@ -10,6 +11,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
 use self::long::LongValues;
+use self::small::SmallKeys;
 use super::cells::{BytesBuilder, Cells, Codec, Form, INLINE, Values};
 use super::index::{Index, fold, prefetch};
 use super::{ABSENT, Slots};
@@ -29,6 +31,7 @@ pub struct KeyTable {
     words: Vec<u64>,
     index: Index,
     long: LongValues,
+    small: SmallKeys,
     pub slots: Slots,
 }
 
@@ -69,8 +72,17 @@ impl KeyTable {
             words += if codec.form == Form::Word { 1 } else { 2 };
             columns.push((codec, position));
         }
-        let (index, long, slots) = Default::default();
-        Ok(Self { columns, value_words: words.max(1), width: words.max(1), words: Vec::new(), index, long, slots })
+        let (index, long, small, slots) = Default::default();
+        Ok(Self {
+            columns,
+            value_words: words.max(1),
+            width: words.max(1),
+            words: Vec::new(),
+            index,
+            long,
+            small,
+            slots,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -82,7 +94,7 @@ impl KeyTable {
     }
 
     pub fn bytes(&self) -> usize {
-        8 * self.words.capacity() + self.index.bytes() + self.long.bytes() + self.slots.bytes()
+        8 * self.words.capacity() + self.index.bytes() + self.long.bytes() + self.small.bytes() + self.slots.bytes()
     }
 
     /// The slot of each of `rows` rows, adding the keys that are new. It does not [touch](Slots::touch) old ones.
@@ -96,7 +108,12 @@ impl KeyTable {
         for first in (0..rows).step_by(BLOCK) {
             let (block, layout) = (first..rows.min(first + BLOCK), (&self.columns[..], self.value_words, self.width));
             pack(layout, &cells, block, &mut packed, |value| self.long.intern(value));
-            by_width!(self.intern_block(&packed, &mut interned));
+            if self.width > 1 {
+                by_width!(self.intern_block(&packed, &mut interned));
+            } else if !self.small.extend(&packed, &mut interned.slots) {
+                self.intern_block::<1>(&packed, &mut interned);
+                self.small.learn(&packed, &interned.slots[first..], self.slots.len());
+            }
         }
         if !self.long.is_empty() {
             interned.fresh_slots().for_each(|slot| self.each_long_value(slot, LongValues::retain));
@@ -125,6 +142,7 @@ impl KeyTable {
     pub fn remove(&mut self, slot: u32) {
         let tag = self.index.tag(self.key(slot));
         self.index.remove(tag, slot);
+        self.small.forget(self.key(slot)[0]);
         if !self.long.is_empty() {
             self.each_long_value(slot, LongValues::release);
         }
@@ -219,6 +237,7 @@ impl KeyTable {
 
     fn reindex(&mut self) {
         self.index.clear();
+        self.small = SmallKeys::default();
         for slot in self.slots.iter() {
             self.index.insert(self.index.tag(&self.words[slot as usize * self.width..][..self.width]), slot);
         }
