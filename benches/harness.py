@@ -31,7 +31,7 @@ def measure(command: Sequence[str | Path]) -> Measured:
             peak = max([peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM"))])
         except OSError:
             pass
-        time.sleep(0.002)
+        time.sleep(0.005)
     if process.returncode:
         raise SystemExit(f"failed: {command}")
     return Measured(time.perf_counter() - start, peak / 1024)
@@ -85,6 +85,11 @@ class Bench:
 
     def replay(self, script: str, *flags: str | Path) -> Measured:
         return measure([self.binary, "replay", "-c", script, *flags])
+
+    def timed(self, script: str, *flags: str) -> float:
+        """Seconds alone. Watching memory takes time from a run only if that uses every core."""
+        command: list[str | Path] = [self.binary, "replay", "-c", script, *flags]
+        return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
     def median(self, script: str, *flags: str) -> Measured:
         each = [self.replay(script, *flags) for _ in range(self.runs)]

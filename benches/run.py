@@ -98,8 +98,8 @@ def beside_duckdb(bench: Bench) -> None:
     peer, two, one = medians(
         2 * bench.runs + 1,
         lambda: seconds(lambda: db.execute(f"EXPLAIN ANALYZE {theirs}").fetchall()),
-        lambda: bench.replay(ours, "--threads", "2").seconds,
-        lambda: bench.replay(ours, "--threads", "1").seconds,
+        lambda: bench.timed(ours, "--threads", "2"),
+        lambda: bench.timed(ours, "--threads", "1"),
     )
     print(f"Tumbling: DuckDB {duckdb.__version__} {peer:.3f} s, Tailrace {two:.3f} s ({two / peer:.2f} × its time)")
     print(f"One thread: {one:.3f} s, so two are {one / two:.2f} × as fast")

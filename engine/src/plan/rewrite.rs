@@ -47,6 +47,11 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
     let rewritten = plan.transform_up_with_subqueries(|plan| {
         plan.apply_expressions(|expr| expr.apply(|part| check_constant_arithmetic(part, compiler)))?;
         match &plan {
+            // DataFusion's rule would drop a `DISTINCT` on the strength of keys that `UNNEST` has repeated.
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
+                Aggregate::try_new(input.clone(), keys, Vec::new()).map(LogicalPlan::Aggregate).map(Transformed::yes)
+            }
             LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
                 [Expr::GroupingSet(sets)] => union_of_sets(aggregate, sets).map(Transformed::yes),
                 _ => Ok(Transformed::no(plan)),

@@ -1,6 +1,7 @@
 //! Plans the markers in `FROM` as streaming nodes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::Field;
 use datafusion::common::{Column, DFSchema};
@@ -32,6 +33,8 @@ pub struct ClausePlanner {
     pub merging: Vec<Merging>,
     pub compiler: Compiler,
     pub operators: tailrace_udfs::Registry,
+    /// The next relation is one that has just been handed back to DataFusion.
+    pub handed_back: AtomicBool,
 }
 
 impl std::fmt::Debug for ClausePlanner {
@@ -43,7 +46,7 @@ impl std::fmt::Debug for ClausePlanner {
 impl RelationPlanner for ClausePlanner {
     fn plan_relation(&self, factor: TableFactor, sql: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
         let Some((index, operands)) = marker::unwrap(&factor) else {
-            return Ok(RelationPlanning::Original(Box::new(factor)));
+            return self.plain_relation(factor, sql);
         };
         let mut inputs = operands.into_iter().map(|operand| sql.plan(operand.clone())).collect::<Result<Vec<_>>>()?;
         let plan = match self.clauses.get(index) {
@@ -72,6 +75,28 @@ pub fn named_time(time: &ast::Expr, schema: &DFSchema, sql: &mut dyn RelationPla
 }
 
 impl ClausePlanner {
+    /// Plans a relation as DataFusion does, but forgets which of its columns determine others. DataFusion would add
+    /// those to a `GROUP BY`, also where `UNNEST` has made them untrue.
+    fn plain_relation(&self, factor: TableFactor, sql: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
+        let is_simple = matches!(factor, TableFactor::Table { .. } | TableFactor::Derived { lateral: false, .. });
+        if !is_simple || self.handed_back.fetch_not(Ordering::Relaxed) {
+            return Ok(RelationPlanning::Original(Box::new(factor)));
+        }
+        let mut plan = sql.plan(factor)?;
+        if !plan.schema().functional_dependencies().is_empty() {
+            let independent = plan
+                .schema()
+                .as_ref()
+                .clone()
+                .with_functional_dependencies(datafusion::common::FunctionalDependencies::empty())?;
+            plan = LogicalPlan::Projection(datafusion::logical_expr::Projection::new_from_schema(
+                Arc::new(plan),
+                Arc::new(independent),
+            ));
+        }
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+
     fn clause(
         &self,
         clause: &tailrace_sql::Clause,

@@ -155,8 +155,14 @@ impl<'a> Binder<'a> {
 
         let Query { body, clauses, span, .. } = query;
         let (compiler, operators) = (self.compiler.clone(), self.planner.operators.clone());
-        let clauses =
-            clauses::ClausePlanner { clauses, shown: shown.clone(), merging: merging.joins, compiler, operators };
+        let clauses = clauses::ClausePlanner {
+            clauses,
+            shown: shown.clone(),
+            merging: merging.joins,
+            compiler,
+            operators,
+            handed_back: false.into(),
+        };
         let context = Context::new(self.planner.session, relations.found, Some(Arc::new(clauses)));
         let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body)).and_then(using::untagged);
         let plan = plan.map_err(|error| located(error, &names).at(span))?;
