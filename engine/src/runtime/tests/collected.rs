@@ -38,7 +38,11 @@ const CASES: &[(&str, &str, &[i64])] = &[
     ("aggregate", "SELECT sum(v) FROM s GROUP BY v % 2", &[2, 4]),
     ("interval_join", "SELECT b.v FROM s a JOIN s b WITHIN 3 SECONDS ON a.v < b.v", &[1, 2]),
     ("asof_join", "SELECT b.v FROM s a ASOF JOIN s b ON a.ts > b.ts", &[0, 1, 2]),
-    ("lookup_join", "SELECT value FROM events JOIN range(2) ON value = v", &[0, 1]),
+    (
+        "lookup_join",
+        "SELECT value FROM events JOIN range(2) ON value = v WHERE k IS NOT NULL AND ts IS NOT NULL",
+        &[0, 1],
+    ),
     ("join", "SELECT a.v FROM s a JOIN s b ON a.v = b.v + 2", &[2, 3]),
     ("call", "SELECT running_sum FROM s CALL running_sum(v) OVER (ORDER BY ts)", &[0, 1, 3, 6]),
     (
