@@ -21,8 +21,8 @@ pub struct Witnesses {
     nulls: i64,
     /// The keys that gained their first row or lost their last in this step, once for each time.
     flipped: Vec<u32>,
-    /// Whether there was any row, and any NULL, when the last step ended.
-    settled: (bool, bool),
+    /// Whether the first or last of all rows, or of those with a NULL, came or went in this step.
+    all_flipped: bool,
 }
 
 impl Witnesses {
@@ -62,8 +62,10 @@ impl Witnesses {
             self.flipped.push(key);
         }
         if self.null_aware {
+            let before = (self.total > 0, self.nulls > 0);
             self.total += weight;
             self.nulls += if keys.table.has_null(key) { weight } else { 0 };
+            self.all_flipped |= before != (self.total > 0, self.nulls > 0);
         }
     }
 
@@ -79,12 +81,13 @@ impl Witnesses {
     /// The keys whose rows may have gained or lost their match in this step.
     pub fn take_changed(&mut self, keys: &Keys) -> Vec<u32> {
         let mut flipped = std::mem::take(&mut self.flipped);
-        let now = (self.total > 0, self.nulls > 0);
-        if std::mem::replace(&mut self.settled, now) != now {
+        if std::mem::take(&mut self.all_flipped) {
             return keys.table.slots.iter().collect();
         }
         flipped.sort_unstable();
-        flipped.chunk_by(|a, b| a == b).filter(|flips| flips.len() % 2 == 1).map(|flips| flips[0]).collect()
+        // A key that flipped back counts too: a row may have asked in between.
+        flipped.dedup();
+        flipped
     }
 
     pub fn save(&mut self, keys: &Keys, saver: &mut Saver<'_>) -> Result<()> {
@@ -101,7 +104,7 @@ impl Witnesses {
         row_keys.iter().zip(&restored_integers(&mut rows)?).for_each(|(&key, &count)| self.add(key, count, keys));
         self.saved.adopt(&row_keys.iter().map(|&key| self.counts[key as usize].1).collect::<Vec<_>>(), &rows.ids);
         self.flipped.clear();
-        self.settled = (self.total > 0, self.nulls > 0);
+        self.all_flipped = false;
         Ok(())
     }
 
