@@ -153,7 +153,7 @@ def snapshots(bench: Bench) -> None:
 
 
 def spill(bench: Bench) -> None:
-    limit, idle = 64, bench.replay("SELECT count(*) FROM range(10000000)").megabytes
+    limit, idle = 128, bench.replay("SELECT 1").megabytes
     job = stream("s", bench.events(30 * MILLION, keys=15 * MILLION)) + discard(windowed("TUMBLING (SIZE 1 WEEK)"))
     free, bound = bench.replay(job), bench.replay(job, "--memory-limit", f"{limit}MB")
     print(f"Without a limit: {free.megabytes:.0f} MB, {free.seconds:.1f} s. An idle process: {idle:.0f} MB")
