@@ -2,17 +2,14 @@
 //! every commit.
 
 mod queries;
+mod reference;
 
-use std::sync::Arc;
-
-use rand::prelude::*;
 use tailrace::arrow::array::{AsArray, RecordBatch};
 use tailrace::arrow::datatypes::Int64Type;
-use tailrace::datafusion::datasource::MemTable;
-use tailrace::datafusion::prelude::{SessionConfig, SessionContext};
 use tailrace::{Database, Options};
 
 use self::queries::Generator;
+use self::reference::Reference;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -42,28 +39,18 @@ fn sorted_rows(batches: &[RecordBatch]) -> Vec<Vec<Option<i64>>> {
     rows
 }
 
-/// Gives `reference` the tables' present rows, and describes them.
-fn mirror(db: &Database, reference: &SessionContext) -> Result<String, Failure> {
-    let mut described = String::new();
-    for table in ["keyed", "bag"] {
-        let rows = db.query(format!("SELECT * FROM {table}")).wait()?;
-        let (schema, batches) = (rows.schema(), rows.batches().wait()?);
-        described += &format!("\n  {table}: {:?}", sorted_rows(&batches));
-        reference.deregister_table(table)?;
-        reference.register_table(table, Arc::new(MemTable::try_new(schema, vec![batches])?))?;
-    }
-    Ok(described)
+fn contents(db: &Database, name: &str) -> tailrace::Result<Vec<RecordBatch>> {
+    db.query(format!("SELECT * FROM {name}")).wait()?.batches().wait()
 }
 
 /// Runs [`VIEWS`] queries for each seed.
 pub fn run(seeds: impl Iterator<Item = u64>) -> Result<Tally, Failure> {
     let executor = tokio::runtime::Builder::new_current_thread().build()?;
-    let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    // That rule moves a false condition beneath an aggregate without keys, whose one row then wrongly stays.
-    reference.remove_optimizer_rule("push_down_filter");
+    let reference = Reference::new();
+    let mirrors = [("keyed", reference.table("keyed")?), ("bag", reference.table("bag")?)];
     let mut tally = Tally::default();
     for seed in seeds {
-        let mut generator = Generator(StdRng::seed_from_u64(seed));
+        let mut generator = Generator::new(seed);
         let db = Options::new().threads(1 + seed as usize % 3).open().wait()?;
         db.execute("CREATE TABLE keyed (a BIGINT PRIMARY KEY, b BIGINT, c BIGINT)").wait()?;
         db.execute("CREATE TABLE bag (a BIGINT, b BIGINT, c BIGINT)").wait()?;
@@ -75,21 +62,27 @@ pub fn run(seeds: impl Iterator<Item = u64>) -> Result<Tally, Failure> {
             if commit == 0 {
                 for view in 0..VIEWS {
                     let query = generator.query(view as usize % 3);
+                    let (stages, query) = (executor.block_on(reference.plan(&query)), query.text);
                     let created = db.execute(format!("CREATE MATERIALIZED VIEW v{view} AS {query}")).wait();
                     match created {
-                        Ok(_) => views.push((view, query)),
+                        Ok(_) => views.push((view, query, stages)),
                         Err(error) => tally.differences.push(format!("seed {seed}: {query}\n  was refused: {error}")),
                     }
                 }
                 continue;
             }
-            let tables = mirror(&db, &reference)?;
-            for (view, query) in &views {
-                let Ok(wanted) = executor.block_on(async { reference.sql(query).await?.collect().await }) else {
+            let mut tables = String::new();
+            for (name, mirror) in &mirrors {
+                let batches = contents(&db, name)?;
+                tables += &format!("\n  {name}: {:?}", sorted_rows(&batches));
+                executor.block_on(mirror.fill(&batches))?;
+            }
+            for (view, query, stages) in &views {
+                let Ok(Ok(wanted)) = stages.as_ref().map(|stages| executor.block_on(reference.answer(stages))) else {
                     tally.unanswered += 1;
                     continue;
                 };
-                let got = db.query(format!("SELECT * FROM v{view}")).wait().and_then(|rows| rows.batches().wait());
+                let got = contents(&db, &format!("v{view}"));
                 let (got, wanted) = (got.map(|got| sorted_rows(&got)), sorted_rows(&wanted));
                 tally.comparisons += 1;
                 tally.not_empty += u64::from(!wanted.is_empty());

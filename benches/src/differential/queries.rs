@@ -2,19 +2,32 @@
 
 use rand::prelude::*;
 
-pub struct Generator(pub StdRng);
+pub struct Query {
+    pub text: String,
+    /// Those that it may have in `FROM`, innermost first.
+    pub subqueries: Vec<String>,
+}
+
+pub struct Generator {
+    random: StdRng,
+    subqueries: Vec<String>,
+}
 
 impl Generator {
+    pub fn new(seed: u64) -> Self {
+        Self { random: StdRng::seed_from_u64(seed), subqueries: Vec::new() }
+    }
+
     fn pick<T: ToString>(&mut self, choices: &[T]) -> String {
-        choices[self.0.random_range(0..choices.len())].to_string()
+        choices[self.random.random_range(0..choices.len())].to_string()
     }
 
     fn number(&mut self) -> i64 {
-        self.0.random_range(0..5)
+        self.random.random_range(0..5)
     }
 
     fn value(&mut self) -> String {
-        if self.0.random_bool(0.15) { "NULL".into() } else { self.number().to_string() }
+        if self.random.random_bool(0.15) { "NULL".into() } else { self.number().to_string() }
     }
 
     fn column(&mut self, of: &str) -> String {
@@ -23,7 +36,7 @@ impl Generator {
 
     fn scalar(&mut self, of: &str) -> String {
         let (x, y, n) = (self.column(of), self.column(of), self.number());
-        match self.0.random_range(0..8) {
+        match self.random.random_range(0..8) {
             0 => format!("({x} + {y})"),
             1 => format!("({x} % 2)"),
             2 => format!("coalesce({x}, {n})"),
@@ -34,7 +47,7 @@ impl Generator {
 
     fn condition(&mut self, of: &str) -> String {
         let (x, y, n) = (self.scalar(of), self.column(of), self.number());
-        match self.0.random_range(0..6) {
+        match self.random.random_range(0..6) {
             0 => format!("{x} IS NOT NULL"),
             1 => format!("({x} < {n} OR {y} IS NULL)"),
             2 => format!("{x} <> {y}"),
@@ -58,8 +71,11 @@ impl Generator {
             format!("var_pop({x})"),
             format!("median(CAST({x} AS DOUBLE))"),
         ]);
-        let filter =
-            if self.0.random_bool(0.2) { format!(" FILTER (WHERE {})", self.condition("")) } else { String::new() };
+        let filter = if self.random.random_bool(0.2) {
+            format!(" FILTER (WHERE {})", self.condition(""))
+        } else {
+            String::new()
+        };
         // An odd offset keeps every exact result away from where rounding could go either way.
         format!("CAST(floor({call}{filter} + 0.0123) AS BIGINT)")
     }
@@ -82,7 +98,7 @@ impl Generator {
 
     fn join(&mut self, left: &str, right: &str) -> String {
         let (kind, x, y) = (self.pick(&["INNER", "LEFT", "RIGHT", "FULL"]), self.column("l."), self.column("r."));
-        let on = match self.0.random_range(0..6) {
+        let on = match self.random.random_range(0..6) {
             0 => format!("{x} < {y}"),
             1 => format!("({x} IS NOT DISTINCT FROM {y})"),
             2 => format!("{x} = {y} AND l.c <= r.b"),
@@ -106,14 +122,23 @@ impl Generator {
 
     fn relation(&mut self, depth: usize) -> String {
         let table = self.pick(&["keyed", "bag"]);
-        if depth == 0 { table } else { format!("({})", self.query(depth - 1)) }
+        if depth == 0 {
+            return table;
+        }
+        let select = self.select(depth - 1);
+        self.subqueries.push(select.clone());
+        format!("({select})")
     }
 
     /// A query with at most `depth` others beneath it.
-    pub fn query(&mut self, depth: usize) -> String {
-        let shallower = self.0.random_range(0..=depth);
+    pub fn query(&mut self, depth: usize) -> Query {
+        Query { text: self.select(depth), subqueries: std::mem::take(&mut self.subqueries) }
+    }
+
+    fn select(&mut self, depth: usize) -> String {
+        let shallower = self.random.random_range(0..=depth);
         let (from, other, n) = (self.relation(depth), self.relation(shallower), self.number());
-        match self.0.random_range(0..15) {
+        match self.random.random_range(0..15) {
             0 => format!(
                 "SELECT {} AS a, b, {} AS c FROM {from} t WHERE {}",
                 self.scalar(""),
@@ -160,7 +185,7 @@ impl Generator {
 
     pub fn write(&mut self) -> String {
         let (table, condition) = (self.pick(&["keyed", "bag"]), self.condition(""));
-        match self.0.random_range(0..6) {
+        match self.random.random_range(0..6) {
             0 => format!("DELETE FROM {table} WHERE {condition} AND {}", self.condition("")),
             1 | 2 => format!(
                 "UPDATE {table} SET {} = ({} + 1) % 5 WHERE {condition}",
@@ -168,7 +193,7 @@ impl Generator {
                 self.scalar("")
             ),
             3 => {
-                let (key, b, c) = (self.0.random_range(0..8), self.value(), self.value());
+                let (key, b, c) = (self.random.random_range(0..8), self.value(), self.value());
                 format!("INSERT INTO keyed VALUES ({key}, {b}, {c}) ON CONFLICT (a) DO UPDATE SET b = excluded.b")
             }
             _ => {

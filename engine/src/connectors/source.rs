@@ -17,10 +17,14 @@ pub trait Source: Debug + Send + Sync {
     fn schema(&self) -> SchemaRef;
 
     /// How many of the last columns are hidden, as `_file` is.
-    fn hidden_columns(&self) -> usize;
+    fn hidden_columns(&self) -> usize {
+        0
+    }
 
     /// Whether it may have several partitions, whose rows arrive in no set order.
-    fn is_partitioned(&self) -> bool;
+    fn is_partitioned(&self) -> bool {
+        false
+    }
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 }

@@ -56,6 +56,11 @@ pub fn derive(plan: &LogicalPlan) -> Result<Derived> {
     Deriver { budget: MAX_PLAN_NODES }.derive(plan)
 }
 
+/// Whether more rows in its inputs can only add to a join's result.
+pub fn only_adds(kind: JoinType) -> bool {
+    matches!(kind, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi)
+}
+
 /// What a clause on input number `input` closes on: no row that it takes is earlier.
 pub fn watermark(clock: &Clock, input: usize, grace: Time) -> Bound {
     let bound = Bound::Input { input, index: clock.bound };
@@ -200,8 +205,8 @@ impl Deriver {
             }
             Strategy::General { closing } => {
                 let mut derived = Derived::fresh(2);
-                let only_adds = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi);
-                derived.shape.changing = shapes.iter().any(|shape| shape.changing) || !(only_adds || closing.is_some());
+                derived.shape.changing =
+                    shapes.iter().any(|shape| shape.changing) || !(only_adds(join.join_type) || closing.is_some());
                 if let Some((_, clocks)) = closing {
                     let least = Bound::Least(vec![watermark(&clocks[0], 0, 0), watermark(&clocks[1], 1, 0)]);
                     let ticking = clocks.iter().all(|clock| clock.ticking);

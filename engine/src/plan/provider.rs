@@ -34,14 +34,6 @@ impl Source for Provided {
         self.schema.clone()
     }
 
-    fn hidden_columns(&self) -> usize {
-        0
-    }
-
-    fn is_partitioned(&self) -> bool {
-        false
-    }
-
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         let (table, session, columns) = (self.table.clone(), self.session.clone(), request.columns.clone());
         let partitions = block_on(async move {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults as Defaults};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
 use crate::error::Result;
@@ -17,7 +18,11 @@ pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState>
     options.optimizer.max_passes = 5;
     // Incremental operators call every column nullable.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // That rule confuses columns of one name, and sources have had their filters before it runs.
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
     let mut state = SessionStateBuilder::new()
+        .with_physical_optimizer_rules(physical_rules)
         .with_config(config)
         .with_runtime_env(runtime)
         .with_expr_planners(Defaults::default_expr_planners())

@@ -51,14 +51,6 @@ impl Source for Registered {
         self.schema.clone()
     }
 
-    fn hidden_columns(&self) -> usize {
-        0
-    }
-
-    fn is_partitioned(&self) -> bool {
-        false
-    }
-
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         let source = Self { schema: Arc::new(self.schema.project(&request.columns)?), ..self.clone() };
         let (position, count) = request.position.map_or(Ok((None, 0)), crate::database::record::from_json)?;

@@ -16,7 +16,7 @@ use crate::operators::join::{
     AsofJoinSpec, Condition, IntervalJoinSpec, JoinColumn, JoinSpec, LookupJoinSpec, Pairing,
 };
 use crate::plan::conditions::{Interval, Strategy, split_keys, strategy};
-use crate::plan::derive::{derive, place_in_join, shape, watermark};
+use crate::plan::derive::{derive, only_adds, place_in_join, shape, watermark};
 use crate::plan::logical::{Clause, Streaming};
 use crate::plan::time_columns::column;
 use crate::plan::{Bound, Clock};
@@ -86,10 +86,6 @@ impl Written<'_> {
         }
         Ok(())
     }
-}
-
-fn only_adds(kind: JoinType) -> bool {
-    matches!(kind, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi)
 }
 
 fn by_watermarks(clocks: &[Clock; 2]) -> Option<String> {
