@@ -15,6 +15,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::intervals::compare_lengths;
 use super::rewrite::moving_clock;
 use crate::error::{Error, Result};
 
@@ -59,7 +60,7 @@ impl Compiler {
         }
         let context = SimplifyContext::builder().with_config_options(self.config.clone());
         let simplifier = ExprSimplifier::new(context.with_schema(Arc::new(schema.clone())).build());
-        Ok(simplifier.simplify(simplifier.coerce(expr, schema)?)?)
+        Ok(simplifier.simplify(compare_lengths(simplifier.coerce(expr, schema)?, schema)?.data)?)
     }
 
     /// `expr` must have been prepared, or be part of an optimised plan.

@@ -59,7 +59,7 @@ fn shifted<'a>(expr: &'a Expr, schema: &DFSchema) -> Shifted<'a> {
                 _ => return unshifted,
             };
             let (months, days) = (Time::from(interval.months), Time::from(interval.days));
-            let length = (30 * months + days) * DAY + Time::from(interval.nanoseconds);
+            let length = super::intervals::length(*interval);
             let clock_change = if in_utc || (months, days) == (0, 0) { 0 } else { 2 * 3600 * SECOND };
             let inner = shifted(time, schema);
             Shifted {

@@ -4,6 +4,7 @@ mod bind;
 mod compile;
 mod conditions;
 mod derive;
+mod intervals;
 mod layout;
 mod logical;
 mod lower;

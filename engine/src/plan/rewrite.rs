@@ -14,9 +14,10 @@ use datafusion::logical_expr::*;
 use super::Goal;
 use super::compile::Compiler;
 
+use super::intervals::compare_lengths;
 use super::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use super::optimize::filtered;
-use super::subqueries::{single_row, tests_as_counts};
+use super::subqueries::{join_lateral, join_subqueries, single_row, tests_as_counts};
 use super::time_columns::column;
 use crate::error::Error;
 
@@ -33,7 +34,8 @@ pub fn before_analysis(plan: LogicalPlan, compiler: &Compiler, goal: Goal) -> Re
             let expr = if goal == Goal::OneShot { expr } else { expr.transform_data(moving_clock)? };
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
-        Ok(Transformed::yes(match plan.data {
+        let aliases = &compiler.props.alias_generator;
+        Ok(Transformed::yes(match join_subqueries(join_lateral(plan.data, aliases)?, aliases)? {
             LogicalPlan::Filter(filter) => filter_before_window(filter)?,
             LogicalPlan::Join(join) if keeps_duplicates(&join) => pair_duplicates(join)?,
             LogicalPlan::Limit(limit) => limit_onto_sort(limit)?,
@@ -46,6 +48,13 @@ pub fn before_analysis(plan: LogicalPlan, compiler: &Compiler, goal: Goal) -> Re
 pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|plan| {
         plan.apply_expressions(|expr| expr.apply(|part| check_constant_arithmetic(part, compiler)))?;
+        let (names, input) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
+        let plan = plan
+            .map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(compare_lengths(expr, &input)?.update_data(|expr| name.restore(expr)))
+            })?
+            .data;
         match &plan {
             // DataFusion's rule would drop a `DISTINCT` on the strength of keys that `UNNEST` has repeated.
             LogicalPlan::Distinct(Distinct::All(input)) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::Field;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -22,6 +23,7 @@ use crate::plan::compile::Compiler;
 use crate::plan::conditions::is_over;
 use crate::plan::derive::shape;
 use crate::plan::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
+use crate::plan::subqueries::join_lateral;
 use crate::plan::time_columns::{checked_time, event_time};
 
 /// Errors stay DataFusion's until they have left `SqlToRel`, which keeps what it knows of a wrong name.
@@ -48,7 +50,10 @@ impl RelationPlanner for ClausePlanner {
         let Some((index, operands)) = marker::unwrap(&factor) else {
             return self.plain_relation(factor, sql);
         };
-        let mut inputs = operands.into_iter().map(|operand| sql.plan(operand.clone())).collect::<Result<Vec<_>>>()?;
+        // A clause looks for the event time of its input, which `LATERAL` keeps only once it is no longer a join.
+        let unjoined = |plan| join_lateral(plan, &self.compiler.props.alias_generator).map(Transformed::yes);
+        let input = |operand: &TableFactor| Ok(sql.plan(operand.clone())?.transform_up(unjoined)?.data);
+        let mut inputs = operands.into_iter().map(input).collect::<Result<Vec<_>>>()?;
         let plan = match self.clauses.get(index) {
             Some(clause) => self.clause(clause, inputs, sql).map_err(|error| placed(error, clause.span()))?,
             None if let Some(number) = index.checked_sub(self.clauses.len() + self.shown.len()) => {

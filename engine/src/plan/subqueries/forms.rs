@@ -1,4 +1,4 @@
-//! Puts subqueries in forms that DataFusion turns into joins with SQL's meaning.
+//! Puts subqueries in forms that turn into joins with SQL's meaning.
 
 use std::sync::Arc;
 
@@ -7,20 +7,30 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::*;
 
-use super::optimize::filtered;
-use super::time_columns::column;
+use super::outer::outer_columns;
 use crate::error::Error;
+use crate::plan::optimize::filtered;
+use crate::plan::time_columns::column;
 
 /// A scalar subquery becomes a join, which would repeat rows where SQL asks for an error.
 pub fn single_row(expr: Expr) -> Result<Transformed<Expr>> {
     let Expr::ScalarSubquery(subquery) = &expr else { return Ok(Transformed::no(expr)) };
-    let plan = &subquery.subquery;
-    if !subquery.outer_ref_columns.is_empty() || plan.max_rows().is_some_and(|rows| rows <= 1) {
+    if !outer_columns(&subquery.subquery).is_empty() {
         return Ok(Transformed::no(expr));
+    }
+    Ok(Transformed::yes(scalar_subquery(Arc::new(at_most_one_row(&subquery.subquery)?))))
+}
+
+pub fn at_most_one_row(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    if plan.schema().fields().len() != 1 {
+        return Err(Error::sql("a subquery that is used as a value must have one column").into());
+    }
+    if plan.max_rows().is_some_and(|rows| rows <= 1) {
+        return Ok(plan.clone());
     }
     let only = |arguments: &[ColumnarValue]| {
         if arguments[0].to_array(1)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
@@ -37,10 +47,10 @@ pub fn single_row(expr: Expr) -> Result<Transformed<Expr>> {
         Arc::new(only),
     );
     let aggregates = [count(lit(1)).alias("#rows"), first_value(column(plan.schema(), 0), Vec::new()).alias("#value")];
-    let checked = LogicalPlanBuilder::from(plan.clone())
+    LogicalPlanBuilder::from(plan.clone())
         .aggregate(Vec::<Expr>::new(), aggregates)?
-        .project([only.call(vec![ident("#rows"), ident("#value")]).alias("#only")])?;
-    Ok(Transformed::yes(Expr::ScalarSubquery(subquery.with_plan(Arc::new(checked.build()?)))))
+        .project([only.call(vec![ident("#rows"), ident("#value")]).alias("#only")])?
+        .build()
 }
 
 /// Rewrites `EXISTS` and `IN` as counts where DataFusion cannot plan them: outside a filter, and where `NOT IN` must
@@ -48,11 +58,8 @@ pub fn single_row(expr: Expr) -> Result<Transformed<Expr>> {
 pub fn tests_as_counts(expr: Expr, input: &DFSchema, in_filter: bool) -> Result<Transformed<Expr>> {
     let rewrite = |expr: Expr| {
         expr.transform_up(|expr| match &expr {
-            Expr::Exists(Exists { subquery, negated }) if !in_filter => {
-                let any = has_rows(subquery, None)?;
-                Ok(Transformed::yes(if *negated { !any } else { any }))
-            }
-            Expr::InSubquery(test) if !in_filter || test.negated => is_among(test, input).map(Transformed::yes),
+            Expr::Exists(_) | Expr::SetComparison(_) if !in_filter => as_values(expr, input).map(Transformed::yes),
+            Expr::InSubquery(test) if !in_filter || test.negated => as_values(expr, input).map(Transformed::yes),
             _ => Ok(Transformed::no(expr)),
         })
     };
@@ -60,7 +67,7 @@ pub fn tests_as_counts(expr: Expr, input: &DFSchema, in_filter: bool) -> Result<
         return rewrite(expr);
     }
     let conjuncts = split_conjunction(&expr).into_iter().map(|conjunct| match conjunct {
-        Expr::InSubquery(test) if test.subquery.outer_ref_columns.is_empty() => Ok(conjunct.clone()),
+        Expr::InSubquery(test) if outer_columns(&test.subquery.subquery).is_empty() => Ok(conjunct.clone()),
         _ => rewrite(conjunct.clone()).map(|rewritten| rewritten.data),
     });
     Ok(Transformed::yes(conjunction(conjuncts.collect::<Result<Vec<_>>>()?).unwrap_or(lit(true))))
@@ -72,16 +79,37 @@ fn has_rows(subquery: &Subquery, condition: Option<Expr>) -> Result<Expr> {
     Ok(scalar_subquery(Arc::new(counted)).gt(lit(0i64)))
 }
 
-fn is_among(InSubquery { expr, subquery, negated }: &InSubquery, input: &DFSchema) -> Result<Expr> {
-    let from_outside = expr.as_ref().clone().transform_up(|part| match part {
+fn outside(expr: &Expr, input: &DFSchema) -> Result<Expr> {
+    let from_outside = expr.clone().transform_up(|part| match part {
         Expr::Column(column) => {
             Ok(Transformed::yes(Expr::OuterReferenceColumn(input.field_from_column(&column)?.clone(), column)))
         }
         other => Ok(Transformed::no(other)),
     });
-    let (value, unknown) = (column(subquery.subquery.schema(), 0), lit(ScalarValue::Boolean(None)));
-    when(has_rows(subquery, Some(value.clone().eq(from_outside?.data)))?, lit(!negated))
-        .when(has_rows(subquery, Some(value.is_null()))?, unknown.clone())
-        .when(expr.clone().is_null().and(has_rows(subquery, None)?), unknown)
-        .otherwise(lit(*negated))
+    Ok(from_outside?.data)
+}
+
+/// A test of a subquery's rows, as an expression of scalar subqueries.
+pub fn as_values(test: Expr, input: &DFSchema) -> Result<Expr> {
+    let unknown = || lit(ScalarValue::Boolean(None));
+    match &test {
+        Expr::Exists(Exists { subquery, negated }) => {
+            has_rows(subquery, None).map(|any| if *negated { !any } else { any })
+        }
+        Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
+            let value = column(subquery.subquery.schema(), 0);
+            when(has_rows(subquery, Some(value.clone().eq(outside(expr, input)?)))?, lit(!negated))
+                .when(has_rows(subquery, Some(value.is_null()))?, unknown())
+                .when(expr.clone().is_null().and(has_rows(subquery, None)?), unknown())
+                .otherwise(lit(*negated))
+        }
+        Expr::SetComparison(SetComparison { expr, subquery, op, quantifier }) => {
+            let holds = binary_expr(outside(expr, input)?, *op, column(subquery.subquery.schema(), 0));
+            let is_any = *quantifier == SetQuantifier::Any;
+            when(has_rows(subquery, Some(if is_any { holds.clone() } else { !holds.clone() }))?, lit(is_any))
+                .when(has_rows(subquery, Some(holds.is_null()))?, unknown())
+                .otherwise(lit(!is_any))
+        }
+        _ => Ok(test),
+    }
 }
