@@ -116,7 +116,7 @@ impl Domain {
                 let (input, keys) = self.run_with_keys(&filter.input)?;
                 filtered(input, vec![self.bound(&filter.predicate, &keys)?])
             }
-            LogicalPlan::SubqueryAlias(alias) => subquery_alias(self.run(&alias.input)?, alias.alias.clone()),
+            LogicalPlan::SubqueryAlias(alias) => builder::subquery_alias(self.run(&alias.input)?, alias.alias.clone()),
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 LogicalPlanBuilder::from(self.run(input)?).distinct()?.build()
             }

@@ -90,7 +90,7 @@ pub fn join_lateral(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<Logic
     let rows = match &*join.right {
         LogicalPlan::Subquery(lateral) => lateral.subquery.as_ref().clone(),
         LogicalPlan::SubqueryAlias(named) if let LogicalPlan::Subquery(lateral) = &*named.input => {
-            subquery_alias(lateral.subquery.as_ref().clone(), named.alias.clone())?
+            builder::subquery_alias(lateral.subquery.as_ref().clone(), named.alias.clone())?
         }
         _ => return Ok(plan),
     };
