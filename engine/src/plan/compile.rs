@@ -12,7 +12,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, Literal, NegativeExpr};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::intervals::compare_lengths;
@@ -72,7 +72,17 @@ impl Compiler {
                 Some(binary) if matches!(binary.op(), Operator::Plus | Operator::Minus | Operator::Multiply) => {
                     Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
                 }
-                _ => Transformed::no(expr),
+                _ => match expr
+                    .downcast_ref::<NegativeExpr>()
+                    .map(|negative| (negative, expr.data_type(schema.as_arrow())))
+                {
+                    Some((negative, Ok(integer))) if integer.is_integer() => {
+                        let zero = Arc::new(Literal::new(ScalarValue::new_zero(&integer)?));
+                        let difference = BinaryExpr::new(zero, Operator::Minus, negative.arg().clone());
+                        Transformed::yes(Arc::new(difference.with_fail_on_overflow(true)) as _)
+                    }
+                    _ => Transformed::no(expr),
+                },
             })
         });
         Ok(checked?.data)

@@ -6,7 +6,7 @@ mod context;
 mod grouping;
 mod hidden;
 mod names;
-mod positions;
+mod select_list;
 mod using;
 
 use std::cell::RefCell;
@@ -149,7 +149,7 @@ impl<'a> Binder<'a> {
         let hidden = found.iter().flat_map(|(_, resolved)| resolved.hidden.iter().cloned());
         let shown = hidden::show(&mut query, hidden, &names)?;
         grouping::group_by_windows(&mut query, self.planner.session, &names)?;
-        positions::name_ordered_positions(&mut query, self.planner.session)?;
+        select_list::add_aliases(&mut query, self.planner.session)?;
         let mut merging = using::Marker { first: query.clauses.len() + shown.len(), joins: Vec::new() };
         visit(&mut query, &mut merging)?;
 
