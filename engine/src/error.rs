@@ -22,6 +22,8 @@ pub enum Error {
     Io(Report),
     /// The database is damaged, in use, or of a newer format.
     Storage(Report),
+    /// The caller may not do this, or may not reach that path, host or secret.
+    Denied(Report),
     /// A stated limit was reached.
     Limit(Report),
     /// The query was stopped, or the database was closed.
@@ -66,8 +68,8 @@ impl Report {
 macro_rules! each_kind {
     ($error:expr) => {{
         use Error::*;
-        let (Sql(report) | Data(report) | Io(report) | Storage(report) | Limit(report) | Cancelled(report)
-        | Internal(report)) = $error;
+        let (Sql(report) | Data(report) | Io(report) | Storage(report) | Denied(report) | Limit(report)
+        | Cancelled(report) | Internal(report)) = $error;
         report
     }};
 }
@@ -102,6 +104,10 @@ impl Error {
 
     pub(crate) fn storage(message: impl fmt::Display) -> Self {
         Self::Storage(Report::new(message))
+    }
+
+    pub(crate) fn denied(message: impl fmt::Display) -> Self {
+        Self::Denied(Report::new(message))
     }
 
     pub(crate) fn limit(message: impl fmt::Display) -> Self {

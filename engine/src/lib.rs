@@ -31,6 +31,8 @@ mod operators;
 mod plan;
 mod pool;
 mod runtime;
+#[cfg(feature = "server")]
+mod server;
 mod state;
 mod storage;
 mod time;
@@ -41,6 +43,8 @@ pub use chrono;
 pub use datafusion;
 pub use error::{Error, Location, Report, Result};
 pub use object_store;
+#[cfg(feature = "server")]
+pub use server::{Server, ServerConfig};
 pub use tailrace_udfs as udfs;
 
 #[cfg(doctest)]

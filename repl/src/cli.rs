@@ -47,6 +47,13 @@ pub enum Command {
         #[arg(long, value_name = "TIME", requires = "until_caught_up", value_parser = time)]
         close_before: Option<DateTime<Utc>>,
     },
+    /// Run the jobs behind HTTP and the PostgreSQL protocol; SIGINT or SIGTERM drains, takes a snapshot and exits
+    Serve {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        listening: Listening,
+    },
     /// List, verify or restore the snapshots of a database
     State {
         #[command(subcommand)]
@@ -84,6 +91,20 @@ impl Source {
     pub fn is_given(&self) -> bool {
         self.file.is_some() || self.sql.is_some()
     }
+}
+
+/// Where a server listens, and who may use it.
+#[derive(Args)]
+pub struct Listening {
+    /// Serve HTTP at HOST:PORT, or at a PORT on loopback [default without --pg: 8080]
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+    /// Serve the PostgreSQL protocol there [default without --http: 5433]
+    #[arg(long, value_name = "ADDR")]
+    pub pg: Option<String>,
+    /// A TOML file of tokens, tenants, allowed paths and hosts, limits and TLS
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub config: Option<PathBuf>,
 }
 
 /// Which rows a replay keeps.

@@ -9,6 +9,8 @@ mod output;
 mod runner;
 mod screen;
 mod script;
+#[cfg(feature = "server")]
+mod serve;
 mod shell;
 mod signals;
 mod status;
@@ -43,7 +45,7 @@ fn dispatch() -> Result<()> {
     if command.is_some() && sql.is_some() {
         usage_error("-c goes after the command, as in: tailrace replay -c SQL");
     }
-    log::start(matches!(command, Some(Command::Run { .. })) && !io::stderr().is_terminal());
+    log::start(matches!(command, Some(Command::Run { .. } | Command::Serve { .. })) && !io::stderr().is_terminal());
     match command {
         None if sql.is_none() && io::stdin().is_terminal() => shell::run(&settings),
         None => replay(&settings, Source { file: None, sql }, Replay::default()),
@@ -51,6 +53,10 @@ fn dispatch() -> Result<()> {
         Some(Command::Run { source, until_caught_up, close_before }) => {
             follow(&settings, source, if until_caught_up { Mode::UntilCaughtUp { close_before } } else { Mode::Live })
         }
+        #[cfg(feature = "server")]
+        Some(Command::Serve { source, listening }) => serve::run(&settings, source, listening),
+        #[cfg(not(feature = "server"))]
+        Some(Command::Serve { .. }) => Err(Failure::new("this build cannot serve: build it with the server feature")),
         Some(Command::State { command }) => state(&settings, command),
         Some(Command::Completions { shell }) => completions(shell),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use tailrace::{Database, Monitor, Session};
+use tailrace::{Database, Monitor, Pending, Session};
 
 use crate::failure::{self, Failure, Result};
 use crate::{locked, screen};
@@ -37,6 +37,8 @@ pub struct Control {
     query: Mutex<Option<Monitor>>,
     /// The signal that came, or 0.
     signal: AtomicI32,
+    /// Closes the database, and whatever stands in front of it.
+    closer: Box<dyn Fn() -> Pending<()> + Send + Sync>,
     closed: OnceLock<tailrace::Result<()>>,
 }
 
@@ -48,13 +50,24 @@ impl Signals {
         Ok(Self { caught })
     }
 
-    pub fn watch(mut self, db: Database, on_interrupt: OnInterrupt) -> Arc<Control> {
+    pub fn watch(self, db: Database, on_interrupt: OnInterrupt) -> Arc<Control> {
+        self.watch_closing(db.clone(), on_interrupt, move || db.close())
+    }
+
+    /// As [`watch`](Self::watch), for a database that `closer` closes.
+    pub fn watch_closing(
+        mut self,
+        db: Database,
+        on_interrupt: OnInterrupt,
+        closer: impl Fn() -> Pending<()> + Send + Sync + 'static,
+    ) -> Arc<Control> {
         let control = Arc::new(Control {
             session: db.session(),
             db,
             on_interrupt,
             query: Mutex::new(None),
             signal: AtomicI32::new(0),
+            closer: Box::new(closer),
             closed: OnceLock::new(),
         });
         let shared = control.clone();
@@ -115,7 +128,7 @@ impl Control {
 
     /// Closes the database, and gives the command's outcome, which so far is `result`.
     pub fn close(&self, result: Result<()>) -> Result<()> {
-        let closed = self.closed.get_or_init(|| self.db.close().wait()).clone();
+        let closed = self.closed.get_or_init(|| (self.closer)().wait()).clone();
         match (self.explain(result), closed) {
             (Err(Failure::Signal(_)), Ok(())) if matches!(self.on_interrupt, OnInterrupt::Finish) => Ok(()),
             (result, Ok(())) => result,

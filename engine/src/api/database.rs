@@ -38,7 +38,12 @@ impl Database {
         Options::new().location(location).open()
     }
 
-    pub(super) fn start(options: Options) -> Result<Self> {
+    #[cfg(feature = "server")]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    pub(crate) fn start(options: Options) -> Result<Self> {
         Ok(Self(Arc::new(Handle { engine: Engine::open(options)? })))
     }
 
@@ -93,7 +98,7 @@ impl Database {
 
     /// Every job, as of a recent step. It never waits for one.
     pub fn jobs(&self) -> Vec<JobInfo> {
-        self.0.engine.jobs()
+        self.0.engine.jobs_in(DEFAULT_NAMESPACE)
     }
 
     /// Lets jobs run that [`Options::hold_jobs`] has held.

@@ -1,5 +1,6 @@
 //! How a database is opened.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use object_store::ObjectStore;
 use super::extensions::Extensions;
 use super::{Database, Pending};
 use crate::connectors::Resolver;
+use crate::database::Grant;
 
 /// Settings for opening a [`Database`].
 ///
@@ -28,6 +30,8 @@ pub struct Options {
     pub(crate) snapshot_interval: Duration,
     pub(crate) mode: Mode,
     pub(crate) hold_jobs: bool,
+    /// By namespace. Only a server has any.
+    pub(crate) grants: BTreeMap<Arc<str>, Grant>,
 }
 
 /// How far jobs and `EMIT` queries read their sources.
@@ -71,6 +75,7 @@ impl Default for Options {
             snapshot_interval: Duration::from_secs(5),
             mode: Mode::Live,
             hold_jobs: false,
+            grants: BTreeMap::new(),
         }
     }
 }

@@ -62,6 +62,7 @@ pub struct JobInfo {
     pub progress: Progress,
     /// Why it failed.
     pub error: Option<Error>,
+    pub(crate) namespace: Arc<str>,
 }
 
 /// Whether a job runs.

@@ -58,7 +58,7 @@ impl Sql {
         self.statement.as_ref().map_or(&self.script, |(parsed, _)| &parsed.text)
     }
 
-    pub(super) fn single(&self) -> Result<(&Parsed, bool)> {
+    pub(crate) fn single(&self) -> Result<(&Parsed, bool)> {
         let single = self.statement.as_ref().map(|(parsed, after_writes)| (&**parsed, *after_writes));
         single.ok_or_else(|| Error::internal("a script was taken for one statement"))
     }

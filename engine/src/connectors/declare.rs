@@ -44,6 +44,11 @@ pub fn source(
 /// The options that mean the same for every source.
 pub fn policy(options: &Options) -> Result<SourcePolicy> {
     let rejects = options.written("rejects").map(String::from);
+    let resolver = options.resolver().for_writing();
+    if let Some(written) = rejects.as_ref().filter(|_| resolver.is_confined()) {
+        let refusal = |error| resolver.redacted(written, error).at(options.span("rejects"));
+        resolver.expand(written).and_then(|path| resolver.local_file(path)).map_err(refusal)?;
+    }
     let bad_rows = match options.choice("on_error", &[("fail", false), ("skip", true)])? {
         Some(true) => BadRows::Skip { rejects },
         _ if rejects.is_none() => BadRows::Fail,
@@ -58,7 +63,7 @@ pub fn policy(options: &Options) -> Result<SourcePolicy> {
         _ => text::parse_instant(text).map(Start::At),
     })?;
     let (max_jump, idle_timeout) = (options.duration("max_jump")?, options.duration("idle_timeout")?);
-    Ok(SourcePolicy { bad_rows, max_jump, idle_timeout, start: start.unwrap_or_default() })
+    Ok(SourcePolicy { bad_rows, resolver, max_jump, idle_timeout, start: start.unwrap_or_default() })
 }
 
 impl From<text::Problem> for Error {

@@ -11,7 +11,7 @@ mod text;
 pub use declare::{policy, source};
 #[cfg(test)]
 pub use location::faulty::{Fault, FaultyStore};
-pub use location::{Entry, Location, NewFile, OpenFile, Resolver, block_on};
-pub use options::{Options, expand, redact};
+pub use location::{Entry, Location, NewFile, OpenFile, Resolver, Sandbox, block_on};
+pub use options::Options;
 pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};
 pub use source::{BadRow, BadRows, Chunk, Origin, Read, ReadRequest, Reader, Source, SourcePolicy, Start};

@@ -4,16 +4,32 @@ use std::fmt::Display;
 
 use tailrace_sql::{Span, WithOption};
 
+use super::Resolver;
 use crate::error::{Error, Result};
 use crate::time::Time;
 
 /// Options as they were written. Getters return `None` for an option that was not given, and their errors point at it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Options(Vec<WithOption>);
+#[derive(Debug, Clone, Default)]
+pub struct Options(Vec<WithOption>, Resolver);
 
 impl Options {
     pub fn new(given: &[WithOption]) -> Self {
-        Self(given.to_vec())
+        Self(given.to_vec(), Resolver::default())
+    }
+
+    /// The same options, whose `${NAME}` mean what they do to `resolver`.
+    pub fn within(&self, resolver: &Resolver) -> Self {
+        Self(self.0.clone(), resolver.clone())
+    }
+
+    pub fn resolver(&self) -> &Resolver {
+        &self.1
+    }
+
+    /// Turns the value of every variable that these options use back into `${NAME}`.
+    #[cfg_attr(not(any(feature = "kafka", feature = "postgres")), expect(dead_code))]
+    pub fn redact(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_string(), |text, option| self.1.redact(&option.text, &text))
     }
 
     /// The options of a quoted path in `FROM` or `COPY`.
@@ -30,7 +46,7 @@ impl Options {
 
     /// The rest, for a caller that has dealt with `keys` itself.
     pub fn without(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|option| !keys.contains(&option.key.as_str())).cloned().collect())
+        Self(self.0.iter().filter(|option| !keys.contains(&option.key.as_str())).cloned().collect(), self.1.clone())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,9 +86,9 @@ impl Options {
         self.find(key).map_or(Span::empty(), |option| option.span)
     }
 
-    /// The value with `${NAME}` expanded. Never print or store it: see [`written`](Self::written) and [`redact`].
+    /// The value with `${NAME}` expanded. Never print or store it: see [`written`](Self::written) and [`redact`](Self::redact).
     pub fn text(&self, key: &str) -> Result<Option<String>> {
-        self.find(key).map(|option| expand(&option.text).map_err(|error| error.at(option.span))).transpose()
+        self.find(key).map(|option| self.1.expand(&option.text).map_err(|error| error.at(option.span))).transpose()
     }
 
     /// The value read by `parse`; where that fails, the error says that the option takes `expected`.
@@ -129,34 +145,4 @@ fn parse_size(text: &str) -> Option<u64> {
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
     let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
     (1.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
-}
-
-/// Each `${NAME}` in `written`, with the name alone.
-fn variables(written: &str) -> impl Iterator<Item = (std::ops::Range<usize>, &str)> {
-    written.match_indices("${").filter_map(|(start, _)| {
-        let name = written[start + 2..].split_once('}')?.0;
-        let valid = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        valid.then_some((start..start + name.len() + 3, name))
-    })
-}
-
-/// Replaces each `${NAME}` by that variable of the environment.
-pub fn expand(written: &str) -> Result<String> {
-    let (mut expanded, mut done) = (String::new(), 0);
-    for (place, name) in variables(written) {
-        expanded += &written[done..place.start];
-        expanded += &std::env::var(name).map_err(|_| {
-            Error::sql(format!("the environment variable {name} is not set")).with_hint(format!("export {name}=..."))
-        })?;
-        done = place.end;
-    }
-    Ok(expanded + &written[done..])
-}
-
-/// Turns the values of the variables that `written` uses back into `${NAME}`, wherever they occur in `text`.
-pub fn redact(written: &str, text: &str) -> String {
-    variables(written).fold(text.to_string(), |text, (place, name)| match std::env::var(name) {
-        Ok(value) if !value.is_empty() => text.replace(&value, &written[place]),
-        _ => text,
-    })
 }

@@ -134,9 +134,11 @@ pub enum BadRows {
 }
 
 /// The `WITH` options that mean the same for every source, and that the scan applies.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct SourcePolicy {
     pub bad_rows: BadRows,
+    /// Opens the file of rejected rows.
+    pub resolver: super::Resolver,
     pub max_jump: Option<Time>,
     pub idle_timeout: Option<Time>,
     pub start: Start,

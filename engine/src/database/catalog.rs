@@ -9,11 +9,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use tailrace_sql::sqlparser::ast::{Ident, ObjectName, Spanned};
-use tailrace_sql::{Create, ObjectKind, Span};
+use tailrace_sql::{Create, ObjectKind, Span, WithOption};
 
-use super::Engine;
 use super::feed::FeedPlan;
 use super::record::{Columns, Inferred};
+use super::{DEFAULT_NAMESPACE, Engine, Tenant};
 use crate::connectors::{Options, Source, SourcePolicy};
 use crate::error::{Error, Result};
 use crate::plan::{self, Layout, Node, Planned, Planner, Relation};
@@ -69,6 +69,8 @@ pub struct Object {
     pub name: Name,
     pub kind: ObjectKind,
     pub create: Create,
+    /// It was defined over the network, so its tenant's sandbox and limits hold for it.
+    pub is_confined: bool,
     pub inferred: Inferred,
     /// The names of all objects that it reads, through others too.
     pub reads: BTreeSet<String>,
@@ -107,6 +109,14 @@ pub struct JobPlan {
 impl Object {
     pub fn body(&self) -> Result<&Body> {
         self.body.as_ref().map_err(|error| error.clone().context(format!("{self} cannot be used")))
+    }
+
+    /// Logs an error that names it, with its tenant.
+    pub fn warn(&self, error: &Error) {
+        match &*self.name.namespace {
+            DEFAULT_NAMESPACE => tracing::warn!("{error}"),
+            tenant => tracing::warn!("tenant {tenant}: {error}"),
+        }
     }
 
     pub fn is_job(&self) -> bool {
@@ -175,17 +185,26 @@ pub struct Scope<'a> {
     pub engine: &'a Engine,
     pub catalog: &'a Catalog,
     pub namespace: &'a Arc<str>,
+    /// `None` for the operator's own SQL.
+    pub tenant: Option<Arc<Tenant>>,
     pub parameters: &'a [ScalarValue],
     pub inferred: RefCell<Inferred>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(engine: &'a Engine, catalog: &'a Catalog, namespace: &'a Arc<str>) -> Self {
-        Self { engine, catalog, namespace, parameters: &[], inferred: RefCell::default() }
+    pub fn new(engine: &'a Engine, catalog: &'a Catalog, namespace: &'a Arc<str>, is_confined: bool) -> Self {
+        let tenant = engine.confinement(namespace, is_confined);
+        Self { engine, catalog, namespace, tenant, parameters: &[], inferred: RefCell::default() }
+    }
+
+    /// Options of the statement or definition, within its sandbox.
+    pub fn options(&self, given: &[WithOption]) -> Options {
+        Options::new(given).within(self.tenant.as_ref().map_or(&self.engine.resolver, |tenant| &tenant.resolver))
     }
 
     pub fn planner(&self) -> Planner<'_> {
-        let (session, operators) = (&self.engine.session, &self.engine.options.extensions.operators);
+        let session = self.tenant.as_ref().map_or(&self.engine.session, |tenant| &tenant.session);
+        let operators = &self.engine.options.extensions.operators;
         Planner { catalog: self, session, operators, parameters: self.parameters }
     }
 
@@ -228,8 +247,13 @@ impl plan::Catalog for Scope<'_> {
         objects.chain(self.engine.options.extensions.providers.keys().cloned()).collect()
     }
 
-    fn path(&self, path: &str) -> Result<Relation> {
-        let (source, policy) = self.source(path, &Options::of_path(path, Span::empty()), None)?;
+    fn is_confined(&self) -> bool {
+        self.tenant.is_some()
+    }
+
+    fn path(&self, path: &str, is_confined: bool) -> Result<Relation> {
+        let resolver = self.engine.resolver_of(self.namespace, is_confined);
+        let (source, policy) = self.source(path, &Options::of_path(path, Span::empty()).within(&resolver), None)?;
         let layout = Arc::new(self.planner().layout(source.schema(), source.hidden_columns(), &[], None)?);
         Ok(Relation::Source { source, policy, layout, is_table: false })
     }

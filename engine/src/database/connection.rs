@@ -12,17 +12,18 @@ use tailrace_sql::{Emit, Parsed, Statement, WithOption};
 use super::catalog::{Catalog, Scope, Writable};
 use super::define::creation;
 use super::write::Transaction;
-use super::{Engine, Watch};
-use crate::connectors::Options;
+use super::{Engine, Tenant, Watch};
 use crate::error::{Error, Result};
-use crate::runtime::Control;
+use crate::runtime::{Account, Allowance, Control};
 
 #[derive(Debug)]
 pub struct Connection {
-    engine: Arc<Engine>,
-    namespace: Arc<str>,
+    pub(super) engine: Arc<Engine>,
+    pub(super) namespace: Arc<str>,
+    /// Whose sandbox and limits hold, where the caller is on the network.
+    pub(super) tenant: Option<Arc<Tenant>>,
     /// Locked for the whole of a statement.
-    transaction: Mutex<RefCell<Option<Transaction>>>,
+    pub(super) transaction: Mutex<RefCell<Option<Transaction>>>,
     running: Mutex<Weak<Watch>>,
 }
 
@@ -42,8 +43,7 @@ pub struct Answer {
 impl From<RecordBatch> for Answer {
     fn from(rows: RecordBatch) -> Self {
         let (schema, watch) = (rows.schema(), Watch::new("".into(), tailrace_sql::Span::empty()));
-        watch.send(rows);
-        watch.end(None);
+        watch.end(watch.send(rows).err());
         Self { schema, emit: None, watch: Arc::new(watch) }
     }
 }
@@ -52,6 +52,7 @@ impl From<RecordBatch> for Answer {
 pub struct Call<'a> {
     pub engine: &'a Arc<Engine>,
     pub namespace: &'a Arc<str>,
+    pub tenant: Option<&'a Tenant>,
     pub parameters: &'a [ScalarValue],
     pub watch: &'a Arc<Watch>,
     pub transaction: &'a RefCell<Option<Transaction>>,
@@ -59,7 +60,19 @@ pub struct Call<'a> {
 
 impl Connection {
     pub fn new(engine: Arc<Engine>, namespace: &str) -> Self {
-        Self { engine, namespace: namespace.into(), transaction: Mutex::default(), running: Mutex::default() }
+        Self {
+            engine,
+            namespace: namespace.into(),
+            tenant: None,
+            transaction: Mutex::default(),
+            running: Mutex::default(),
+        }
+    }
+
+    /// For a caller on the network.
+    #[cfg(feature = "server")]
+    pub fn confined(engine: Arc<Engine>, namespace: &Arc<str>) -> Self {
+        Self { tenant: Some(engine.tenant(namespace)), ..Self::new(engine, namespace) }
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -79,14 +92,25 @@ impl Connection {
         after_writes: bool,
     ) -> Result<Reply> {
         let watch = Arc::new(Watch::new(script.clone(), parsed.span));
-        *self.running.lock() = Arc::downgrade(&watch);
+        self.call(&watch, parameters, |call| call.run(&parsed.statement, after_writes))
+    }
+
+    /// Does the work of one statement, which `watch` can stop.
+    pub fn call<T>(
+        &self,
+        watch: &Arc<Watch>,
+        parameters: &[ScalarValue],
+        work: impl FnOnce(&Call<'_>) -> Result<T>,
+    ) -> Result<T> {
+        *self.running.lock() = Arc::downgrade(watch);
         let mut watches = self.engine.watches.lock();
         watches.retain(|other| other.strong_count() > 0);
-        watches.push(Arc::downgrade(&watch));
+        watches.push(Arc::downgrade(watch));
         drop(watches);
-        let transaction = &*self.transaction.lock();
-        let call = Call { engine: &self.engine, namespace: &self.namespace, parameters, watch: &watch, transaction };
-        call.run(&parsed.statement, after_writes).map_err(|error| watch.locate(error))
+        let (tenant, transaction) = (self.tenant.as_deref(), &*self.transaction.lock());
+        tenant.inspect(|tenant| watch.charge_to(&tenant.memory));
+        let call = Call { engine: &self.engine, namespace: &self.namespace, tenant, parameters, watch, transaction };
+        work(&call).map_err(|error| watch.locate(error))
     }
 
     /// Inserts the stored columns that `rows` makes.
@@ -101,14 +125,25 @@ impl Connection {
 
 impl Call<'_> {
     pub fn scope<'a>(&'a self, catalog: &'a Catalog) -> Scope<'a> {
-        Scope { parameters: self.parameters, ..Scope::new(self.engine, catalog, self.namespace) }
+        Scope { parameters: self.parameters, ..Scope::new(self.engine, catalog, self.namespace, self.tenant.is_some()) }
+    }
+
+    /// What its working memory counts against.
+    pub fn memory(&self) -> Account {
+        self.tenant.map(|tenant| tenant.memory.clone()).unwrap_or_default()
+    }
+
+    /// `is_awaited`: it runs under the lock, so its steps must be short.
+    pub fn allowance(&self, is_awaited: bool) -> Allowance {
+        let allowance = Allowance { account: self.memory(), control: Some(self.watch.control.clone()), step: None };
+        allowance.with_step_time(self.tenant.filter(|_| is_awaited).map(|tenant| tenant.step_time))
     }
 
     pub fn in_transaction(&self) -> bool {
         self.transaction.borrow().is_some()
     }
 
-    fn run(&self, statement: &Statement, after_writes: bool) -> Result<Reply> {
+    pub fn run(&self, statement: &Statement, after_writes: bool) -> Result<Reply> {
         use Statement as S;
         let shown = |rows: RecordBatch| Reply::Rows(rows.into());
         if after_writes && !self.in_transaction() && matches!(statement, S::Query(_) | S::Copy { .. } | S::CheckView(_))
@@ -121,7 +156,8 @@ impl Call<'_> {
             S::Update(update) => self.update(update).map(Reply::Affected),
             S::Delete(delete) => self.delete(delete).map(Reply::Affected),
             S::Copy { query, path, path_span, options } => {
-                self.copy(query, &Options::new(options).with("path", path, *path_span)).map(Reply::Affected)
+                let options = self.scope(&self.engine.catalog()).options(options);
+                self.copy(query, &options.with("path", path, *path_span)).map(Reply::Affected)
             }
             S::Show(what) => self.show(what).map(shown),
             S::Describe(name) => self.describe(name).map(shown),
@@ -130,7 +166,7 @@ impl Call<'_> {
             S::CheckView(name) => self.check_view(name).map(shown),
             S::Begin if self.in_transaction() => Err(Error::sql("a transaction is already open")),
             S::Begin => {
-                *self.transaction.borrow_mut() = Some(Transaction::default());
+                *self.transaction.borrow_mut() = Some(Transaction::new(self.memory().charge()));
                 Ok(Reply::Done)
             }
             S::Commit | S::Rollback => {
@@ -168,8 +204,16 @@ impl Call<'_> {
     }
 
     fn set(&self, setting: &WithOption) -> Result<()> {
-        let given = Options::new(std::slice::from_ref(setting));
+        let given = self.scope(&self.engine.catalog()).options(std::slice::from_ref(setting));
         given.allow("SET", &["trace_changes", "step_rows", "snapshot_interval", "time_zone", "timezone"])?;
+        let is_zone = matches!(setting.key.as_str(), "time_zone" | "timezone");
+        if self.tenant.is_some() && !is_zone {
+            return Err(Error::denied(format!(
+                "{} is set for the whole server, and so not over the network",
+                setting.key
+            ))
+            .with_hint("set it on the server's command line, or in the script that it starts with"));
+        }
         let mut state = self.engine.lock()?;
         let mut settings = self.engine.settings.lock();
         let rows =
@@ -184,7 +228,7 @@ impl Call<'_> {
             settings.trace_changes = on;
             state.jobs.iter_mut().flat_map(|job| &mut job.task).for_each(|task| task.flow.trace(on));
         }
-        if matches!(setting.key.as_str(), "time_zone" | "timezone") {
+        if is_zone {
             let is_utc =
                 |zone: &str| ["utc", "etc/utc", "+00:00"].contains(&zone.to_lowercase().as_str()).then_some(());
             given.parsed(&setting.key, "only 'UTC'; use AT TIME ZONE, or a window's TIME ZONE", is_utc)?;

@@ -17,6 +17,7 @@ use super::{Engine, write};
 use crate::api::JobStatus;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
+use crate::runtime::bytes_of;
 
 /// How long a job that has been reset waits for a `CREATE OR REPLACE`.
 const REST: Duration = Duration::from_secs(1);
@@ -38,6 +39,10 @@ impl Call<'_> {
         let affected = old.map_or_else(Vec::new, |old| before.with_dependents(old));
         let (catalog, defined) = self.redefine(&before, &affected, kind, create)?;
         let table = rows.map(|rows| write::first_rows(&defined[0], rows)).transpose()?;
+        table.iter().try_for_each(|rows| engine.account_of(&defined[0]).check_room(bytes_of(rows)))?;
+        if let Some(tenant) = self.tenant.filter(|_| old.is_none() && defined[0].is_job()) {
+            tenant.check_room_for_job(&before, self.namespace)?;
+        }
         engine.change(&turn, &affected, |state| {
             let (mut starts, mut afresh) = (Vec::new(), Vec::new());
             for (index, new) in defined.iter().enumerate() {
@@ -86,7 +91,11 @@ impl Call<'_> {
         let id = affected.first().map_or_else(|| engine.new_object_id(), |old| old.id);
         // A definition is stored as text, so only a query that runs once can have parameters.
         let runs_once = kind == ObjectKind::Table && create.query.is_some();
-        let scope = if runs_once { self.scope(before) } else { Scope::new(engine, before, self.namespace) };
+        let scope = if runs_once {
+            self.scope(before)
+        } else {
+            Scope::new(engine, before, self.namespace, self.tenant.is_some())
+        };
         let new = scope.define(id, kind, create, engine.is_replay())?;
         if new.depends_on(&new.name) {
             return Err(Error::sql(format!("{new} would read itself")).at(create.name.span()));
@@ -94,8 +103,10 @@ impl Call<'_> {
         let (mut catalog, mut defined) = (before.without(affected), vec![Arc::new(new)]);
         catalog.objects.push(defined[0].clone());
         for old in affected.iter().skip(1) {
-            let scope =
-                Scope { inferred: RefCell::new(old.inferred.clone()), ..Scope::new(engine, &catalog, self.namespace) };
+            let scope = Scope {
+                inferred: RefCell::new(old.inferred.clone()),
+                ..Scope::new(engine, &catalog, self.namespace, old.is_confined)
+            };
             let new = scope.define(old.id, old.kind, &old.create, true);
             defined
                 .push(Arc::new(new.map_err(|error| error.unplaced().context(format!("{old} would no longer work")))?));

@@ -53,7 +53,7 @@ impl Scope<'_> {
     /// With `replay`, a job may wait for the end of its input.
     pub fn define(&self, id: u64, kind: ObjectKind, create: &Create, replay: bool) -> Result<Object> {
         let name = Name::parse(self.namespace, &create.name)?;
-        let options = Options::new(&create.options);
+        let (options, is_confined) = (self.options(&create.options), self.tenant.is_some());
         let mut reads = BTreeSet::new();
         let body = match &create.query {
             Some(query) if kind != ObjectKind::Table => {
@@ -69,7 +69,16 @@ impl Scope<'_> {
             }
             None => self.outside(kind, create, &options)?,
         };
-        Ok(Object { id, name, kind, create: create.clone(), inferred: self.inferred.take(), reads, body: Ok(body) })
+        Ok(Object {
+            id,
+            name,
+            kind,
+            create: create.clone(),
+            is_confined,
+            inferred: self.inferred.take(),
+            reads,
+            body: Ok(body),
+        })
     }
 
     /// The columns of `CREATE TABLE ... AS`, whose query is never needed again.
@@ -172,7 +181,8 @@ fn derived(kind: ObjectKind, create: &Create, query: &Query, options: &Options, 
     if kind == ObjectKind::View {
         options.allow("a view", &[])?;
         let columns = create.column_names.iter().map(|name| name.value.clone()).collect();
-        let relation = Some(Relation::View { query: Arc::new(query.clone()), columns });
+        let is_confined = options.resolver().is_confined();
+        let relation = Some(Relation::View { query: Arc::new(query.clone()), columns, is_confined });
         return Ok(Body { schema, relation, feed: None, writable: None, job: None });
     }
     let mut shape = planned.shape.clone();

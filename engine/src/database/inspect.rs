@@ -10,12 +10,13 @@ use datafusion::logical_expr::Expr;
 use tailrace_sql::sqlparser::ast::{ObjectName, Spanned};
 use tailrace_sql::{ExplainFormat, ObjectKind, Statement};
 
-use super::Engine;
 use super::connection::Call;
 use super::define::{creation, goal_of};
 use super::feed::{self, Contents};
 use super::output::{feed_of, present, with_op_column};
 use super::show::{table, texts};
+use super::tenant::Namespace;
+use super::{DEFAULT_NAMESPACE, Engine};
 use crate::delta::{Delta, batch_of};
 use crate::error::{Error, Result};
 use crate::runtime::{Style, explain, operators_of};
@@ -117,7 +118,7 @@ fn choose(what: &str, wanted: Option<&str>, names: Vec<String>) -> Result<String
 }
 
 impl StateFunction {
-    fn rows(&self, arguments: &[Expr]) -> Result<Vec<RecordBatch>> {
+    fn rows(&self, namespace: &str, arguments: &[Expr]) -> Result<Vec<RecordBatch>> {
         let usage = || Error::sql("state takes one to three texts").with_hint("state('job', 'operator', 'table')");
         let names = arguments
             .iter()
@@ -128,7 +129,7 @@ impl StateFunction {
             .collect::<Result<Vec<&str>>>()?;
         let (engine, 1..=3) = (self.0.upgrade().ok_or_else(usage)?, names.len()) else { return Err(usage()) };
         let mut state = engine.lock()?;
-        let object = state.catalog.get(super::DEFAULT_NAMESPACE, names[0], "job")?.clone();
+        let object = state.catalog.get(namespace, names[0], "job")?.clone();
         let mut operators: Vec<String> = operators_of(&object.job_plan()?.root).into_iter().map(|(id, _)| id).collect();
         operators.extend((names.get(1) == Some(&feed::OPERATOR)).then(|| feed::OPERATOR.to_string()));
         let operator = choose("operator", names.get(1).copied(), operators)?;
@@ -148,7 +149,8 @@ impl StateFunction {
 
 impl TableFunctionImpl for StateFunction {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> datafusion::common::Result<Arc<dyn TableProvider>> {
-        let batches = self.rows(arguments.exprs())?;
+        let namespace = arguments.session().config().get_extension::<Namespace>();
+        let batches = self.rows(namespace.as_ref().map_or(DEFAULT_NAMESPACE, |named| &*named.0), arguments.exprs())?;
         let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema);
         let alike = |rows: &RecordBatch| batch_of(&schema, rows.columns().to_vec(), rows.num_rows());
         Ok(Arc::new(MemTable::try_new(schema.clone(), vec![batches.iter().map(alike).collect::<Result<_>>()?])?))

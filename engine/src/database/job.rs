@@ -56,7 +56,13 @@ impl Job {
 
     pub fn info(&self) -> JobInfo {
         let (name, error) = (self.object.name.to_string(), self.task.as_ref().err().cloned());
-        JobInfo { name, status: self.status(), progress: Progress::of(self.stats()), error }
+        JobInfo {
+            namespace: self.object.name.namespace.clone(),
+            name,
+            status: self.status(),
+            progress: Progress::of(self.stats()),
+            error,
+        }
     }
 
     /// Where it stands now, with its dataflow as last captured.
@@ -116,8 +122,8 @@ impl Engine {
             return Err(Error::storage(format!("the saved state {lost} does not fit the plan of {object}"))
                 .with_hint(format!("RESET JOB {} starts it afresh", object.name)));
         }
-        let reading = self.reading(format!("job {}", object.name));
-        let mut flow = Dataflow::new(&plan.root, &self.environment(), reading.clone(), record.flow.as_ref())?;
+        let reading = self.reading(format!("job {owner}"));
+        let mut flow = Dataflow::new(&plan.root, &self.job_environment(object), reading.clone(), record.flow.as_ref())?;
         flow.trace(self.settings.lock().trace_changes);
         if let Some(storage) = self.storage() {
             for key in storage.tables().iter().filter(|key| key.owner == owner && key.operator != feed::OPERATOR) {
@@ -135,7 +141,9 @@ impl Engine {
             Output::Feed(object.id)
         } else {
             let job = self.storage().map(|storage| format!("{}/{owner}", storage.id()));
-            let mut sink = self.sink(&Options::new(&object.create.options), self.sink_request(&plan.schema, job))?;
+            let resolver = self.resolver_of(&object.name.namespace, object.is_confined);
+            let options = Options::new(&object.create.options).within(&resolver);
+            let mut sink = self.sink(&options, self.sink_request(&plan.schema, job, &options))?;
             sink.recover(self.storage().map_or(0, |storage| storage.number()), record.sink.as_ref())?;
             Output::Sink(sink)
         };

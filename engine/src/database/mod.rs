@@ -23,10 +23,12 @@ mod show;
 mod snapshot;
 mod state;
 mod task;
+mod tenant;
 pub mod threads;
 mod watch;
 mod write;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -42,13 +44,19 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::catalog::Catalog;
 pub use self::connection::{Answer, Connection, Reply};
 pub use self::cursor::Cursor;
+#[cfg(feature = "server")]
+pub use self::define::creation;
 pub use self::registered::Connectors;
 use self::scheduler::Alarm;
 pub use self::show::{snapshot_table, table};
 use self::state::State;
+pub use self::tenant::Grant;
+use self::tenant::Tenant;
+#[cfg(feature = "server")]
+pub use self::tenant::size_in_words;
 pub use self::watch::Watch;
 use crate::api::{JobInfo, Mode, Options};
-use crate::connectors::{Resolver, SinkRequest};
+use crate::connectors::{self, Resolver, SinkRequest};
 use crate::error::Result;
 use crate::pool::Pool;
 use crate::runtime::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
@@ -64,6 +72,8 @@ pub struct Engine {
     session: SessionState,
     environment: Environment,
     resolver: Resolver,
+    /// By namespace, made when first needed.
+    tenants: Mutex<BTreeMap<Arc<str>, Arc<Tenant>>>,
     settings: Mutex<Settings>,
     /// `None` in memory, and after closing.
     storage: Mutex<Option<Arc<Storage>>>,
@@ -127,6 +137,7 @@ impl Engine {
                 session,
                 environment,
                 resolver,
+                tenants: Mutex::default(),
                 storage: Mutex::new(storage.clone()),
                 snapshot_turn: Mutex::default(),
                 state: Mutex::new(State { is_held, is_durable, logs_failures: is_live, ..State::default() }),
@@ -183,10 +194,6 @@ impl Engine {
         self.object_ids.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn environment(&self) -> Environment {
-        Environment { step_rows: self.settings.lock().step_rows, ..self.environment.clone() }
-    }
-
     /// How a job or an `EMIT` query reads its sources.
     fn reading(&self, label: String) -> Reading {
         let reading = Reading { label, ..Reading::default() };
@@ -204,11 +211,11 @@ impl Engine {
         }
     }
 
-    fn sink_request(&self, schema: &SchemaRef, job: Option<String>) -> SinkRequest {
+    fn sink_request(&self, schema: &SchemaRef, job: Option<String>, options: &connectors::Options) -> SinkRequest {
         SinkRequest {
             schema: schema.clone(),
             job,
-            resolver: self.resolver.clone(),
+            resolver: options.resolver().clone(),
             pool: self.environment.pool.clone(),
         }
     }
@@ -219,6 +226,17 @@ impl Engine {
             *self.board.lock() = state.jobs.iter().map(job::Job::info).collect();
         }
         self.board.lock().clone()
+    }
+
+    /// The same for one namespace.
+    pub fn jobs_in(&self, namespace: &str) -> Vec<JobInfo> {
+        self.jobs().into_iter().filter(|job| &*job.namespace == namespace).collect()
+    }
+
+    /// Why the database takes no more calls. During a long step it is taken to be open.
+    #[cfg(feature = "server")]
+    pub fn closed(&self) -> Option<crate::Error> {
+        self.state.try_lock().and_then(|state| state.closed.clone())
     }
 }
 

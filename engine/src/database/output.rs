@@ -68,7 +68,12 @@ impl Output {
 
     pub fn write(&mut self, delta: Delta, feeds: &mut Feeds, moment: Moment) -> Result<()> {
         match self {
-            Self::Feed(id) => feed_of(feeds, *id)?.append(moment.commit, delta, moment.now),
+            Self::Feed(id) => {
+                let feed = feed_of(feeds, *id)?;
+                let before = feed.charge.bytes();
+                feed.append(moment.commit, delta, moment.now)?;
+                feed.charge.check_growth(before)
+            }
             Self::Sink(sink) => sink.write(&delta),
             Self::Reader { step, .. } => {
                 step.push(delta.unit_weights()?.batch);
@@ -91,8 +96,8 @@ impl Output {
         let Self::Reader { watch, step, may_wait } = self else { return Ok(()) };
         match &std::mem::take(step)[..] {
             [] => return Ok(()),
-            [only] => watch.send(only.clone()),
-            all => watch.send(concat_batches(all[0].schema_ref(), all)?),
+            [only] => watch.send(only.clone())?,
+            all => watch.send(concat_batches(all[0].schema_ref(), all)?)?,
         }
         if *may_wait { watch.wait_for_room() } else { Ok(()) }
     }

@@ -22,7 +22,7 @@ use crate::connectors::{self, Options};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::{Goal, Planned};
-use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading, guarded};
+use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading, bytes_of, feeds_of, guarded};
 
 /// A one-shot query that is planned, and has yet to be given its rows.
 pub struct Prepared {
@@ -71,7 +71,7 @@ impl Call<'_> {
         threads::run_aside(move || {
             let planned = &prepared.planned;
             let mut emit = |rows: RecordBatch| {
-                watch.send(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
+                watch.send(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?)?;
                 watch.wait_for_room()
             };
             watch.end(guarded(|| run.run(planned, &engine.session, &mut emit)).err());
@@ -117,13 +117,19 @@ impl Call<'_> {
             let rows = target.rows(prepared.lookup.as_ref(), self.engine.now())?.into_iter();
             feeds.insert(name.clone(), plain(rows.map(|rows| object.as_read(rows, &reading)).collect::<Result<_>>()?));
         }
-        Ok(OneShot { environment: self.engine.environment(), reading, feeds, control: self.watch.control.clone() })
+        Ok(OneShot {
+            environment: self.engine.environment(self.allowance(false)),
+            reading,
+            feeds,
+            control: self.watch.control.clone(),
+        })
     }
 
     /// Runs a query here, and gives all its rows as one batch.
     pub fn gather(&self, run: &OneShot, planned: &Planned) -> Result<RecordBatch> {
-        let mut batches = Vec::new();
+        let (mut batches, mut charge) = (Vec::new(), self.memory().charge());
         run.run(planned, &self.engine.session, &mut |rows| {
+            charge.grow(bytes_of(&rows.clone().into()))?;
             batches.push(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
             Ok(())
         })?;
@@ -138,7 +144,7 @@ impl Call<'_> {
     pub fn copy(&self, query: &Query, options: &Options) -> Result<u64> {
         let prepared = self.prepare(&self.engine.catalog(), query)?;
         let (planned, mut count) = (&prepared.planned, 0);
-        let mut sink = connectors::copy_to(options, self.engine.sink_request(&planned.schema, None))?;
+        let mut sink = connectors::copy_to(options, self.engine.sink_request(&planned.schema, None, options))?;
         self.one_shot(&prepared)?.run(planned, &self.engine.session, &mut |rows| {
             count += rows.num_rows() as u64;
             sink.write(&batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?.into())
@@ -165,7 +171,9 @@ impl Call<'_> {
         let planned = self.scope(&catalog).planner().query(query, self.goal_of(Some(emit)))?;
         let schema = if emit == Emit::Changes { with_op_column(&planned.schema)? } else { planned.schema.clone() };
         let plan = JobPlan::new(planned, schema.clone())?;
-        let mut flow = Dataflow::new(&plan.root, &engine.environment(), engine.reading(String::new()), None)?;
+        let is_alone = feeds_of(&plan.root).is_empty() || !engine.is_live();
+        let environment = engine.environment(self.allowance(!is_alone));
+        let mut flow = Dataflow::new(&plan.root, &environment, engine.reading(String::new()), None)?;
         flow.trace(engine.settings.lock().trace_changes);
         let mut state = engine.caught_up(&self.watch.control)?;
         let mut moment = Moment { commit: state.commit, now: engine.now() };
@@ -173,7 +181,6 @@ impl Call<'_> {
             Inputs::attach(flow.feeds(), (&catalog, self.namespace), &state.feeds, &BTreeMap::new(), moment)?;
         inputs.list.iter().try_for_each(|input| state.check_current(&input.object))?;
         (inputs.is_closed, inputs.reading) = (engine.is_replay(), engine.reading(String::new()));
-        let is_alone = inputs.list.is_empty() || !engine.is_live();
         let output = Output::Reader { watch: self.watch.clone(), step: Vec::new(), may_wait: is_alone };
         let (mut task, watch) = (Task::new(&plan, flow, inputs, output), self.watch.clone());
         if is_alone {

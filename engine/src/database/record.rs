@@ -22,6 +22,8 @@ pub struct ObjectRecord {
     pub namespace: String,
     /// With `${NAME}` as it was written.
     pub sql: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confined: bool,
     pub reads: BTreeSet<String>,
     pub inferred: Inferred,
     pub standing: Standing,

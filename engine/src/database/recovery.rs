@@ -23,20 +23,22 @@ impl Engine {
     }
 
     fn recover_object(&self, record: ObjectRecord) -> Result<()> {
-        let ObjectRecord { namespace, sql, reads, inferred, standing } = record;
+        let ObjectRecord { namespace, sql, is_confined, reads, inferred, standing } = record;
         let unreadable = || Error::storage(format!("the saved definition cannot be read: {sql}"));
         let parsed = tailrace_sql::parse(&sql).map_err(|_| unreadable())?;
         let (kind, create) = parsed.first().and_then(|parsed| creation(&parsed.statement)).ok_or_else(unreadable)?;
         let (namespace, id) = (Arc::from(namespace), self.new_object_id());
         let name = Name::parse(&namespace, &create.name)?;
         let catalog = self.catalog();
-        let scope = Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &catalog, &namespace) };
+        let scope =
+            Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &catalog, &namespace, is_confined) };
         // It was accepted once, perhaps by a replay, so it is not refused now for what it waits for.
         let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| Object {
             id,
             name,
             kind,
             create: create.clone(),
+            is_confined,
             inferred,
             reads,
             body: Err(error.unplaced()),
@@ -69,7 +71,7 @@ impl Engine {
                 Err(error) => {
                     let error = error.unplaced().context(format!("job {} cannot start", object.name));
                     if state.logs_failures {
-                        tracing::warn!("{error}");
+                        object.warn(&error);
                     }
                     Err(error)
                 }
@@ -88,15 +90,15 @@ impl Engine {
         unsaved: &mut Changes,
     ) -> Result<Option<Feed>> {
         let Some(plan) = &object.body()?.feed else { return Ok(None) };
-        let owner = object.name.qualified();
+        let (owner, account) = (object.name.qualified(), self.account_of(object));
         if let Some(storage) = self.storage() {
             if let Some(record) = record {
-                return Feed::restore(plan, &owner, record, &storage).map(Some);
+                return Feed::restore(plan, &owner, record, &storage).map(|feed| Some(feed.charged_to(&account)));
             }
             if storage.tables().iter().any(|key| Feed::owns(&owner, key)) {
                 unsaved.drop_tables(&owner, Some(feed::OPERATOR));
             }
         }
-        Feed::new(plan).map(Some)
+        Feed::new(plan).map(|feed| Some(feed.charged_to(&account)))
     }
 }

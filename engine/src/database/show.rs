@@ -143,7 +143,9 @@ impl Call<'_> {
             Show::Jobs => self.show_jobs(),
             Show::State(name) => self.show_state(catalog.job(self.namespace, name)?),
             Show::Snapshots => {
-                snapshot_table(&self.engine.storage().map_or_else(Vec::new, |storage| storage.snapshots()))
+                let all = snapshot_table(&self.engine.storage().map_or_else(Vec::new, |storage| storage.snapshots()))?;
+                // Their sizes would tell of other tenants.
+                Ok(if self.tenant.is_some() { all.project(&[0, 1])? } else { all })
             }
             Show::Operators => {
                 let all: Vec<_> = self.engine.options.extensions.operators.signatures().collect();

@@ -56,6 +56,7 @@ impl Engine {
             let objects = catalog.objects.iter().map(|object| ObjectRecord {
                 namespace: object.name.namespace.to_string(),
                 sql: object.create.canonical.clone(),
+                is_confined: object.is_confined,
                 reads: object.reads.clone(),
                 inferred: object.inferred.clone(),
                 standing: standings.get(&object.id).cloned().unwrap_or_default(),

@@ -145,7 +145,7 @@ impl State {
         let object = self.jobs[index].object.clone();
         let error = cause.unplaced().context(format!("job {} failed", object.name));
         if self.logs_failures {
-            tracing::warn!("{error}");
+            object.warn(&error);
         }
         let stops = |job: &&mut Job| job.object.id == object.id || job.object.depends_on(&object.name);
         for job in self.jobs.iter_mut().filter(stops) {

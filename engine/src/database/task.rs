@@ -102,6 +102,7 @@ impl Task {
         work: impl FnOnce(&mut Dataflow, &Inputs, &mut Emit<'_>) -> Result<T>,
     ) -> Result<T> {
         self.has_started = true;
+        self.flow.allowance().begin_step();
         let Self { flow, inputs, output, schema, stop_after, counted, .. } = self;
         let mut emit = |mut delta: Delta| {
             if let Some(most) = stop_after {

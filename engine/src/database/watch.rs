@@ -11,11 +11,12 @@ use tailrace_sql::Span;
 
 use crate::delta::BATCH_ROWS;
 use crate::error::{Error, Result};
-use crate::runtime::{Control, Stats};
+use crate::runtime::{Account, Charge, Control, Stats, bytes_of};
 
-/// A query waits once this many rows or batches have not been taken.
+/// A query waits once this many rows, batches or bytes have not been taken.
 const MOST_ROWS: usize = 2 * BATCH_ROWS;
 const MOST_BATCHES: usize = 1024;
+const MOST_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
 pub struct Watch {
@@ -30,7 +31,9 @@ pub struct Watch {
 
 #[derive(Debug, Default)]
 struct Queue {
-    batches: VecDeque<RecordBatch>,
+    /// Each with the bytes that it is charged for.
+    batches: VecDeque<(RecordBatch, usize)>,
+    charge: Charge,
     rows: usize,
     has_ended: bool,
     error: Option<Error>,
@@ -39,7 +42,7 @@ struct Queue {
 
 impl Queue {
     fn is_full(&self) -> bool {
-        self.rows >= MOST_ROWS || self.batches.len() >= MOST_BATCHES
+        self.rows >= MOST_ROWS || self.batches.len() >= MOST_BATCHES || self.charge.bytes() >= MOST_BYTES
     }
 }
 
@@ -48,6 +51,18 @@ impl Watch {
     pub fn new(script: Arc<str>, span: Span) -> Self {
         let (control, queue, changed, stats) = Default::default();
         Self { control, queue, changed, stats, script, span }
+    }
+
+    /// Counts the rows that wait against `account`.
+    pub fn charge_to(&self, account: &Account) {
+        self.queue.lock().charge = account.charge();
+    }
+
+    /// Whether its reader has nothing to take, and so can only wait.
+    #[cfg(feature = "server")]
+    pub fn is_idle(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.batches.is_empty() && !queue.has_ended
     }
 
     /// Gives an error its place in the script.
@@ -86,13 +101,16 @@ impl Watch {
     }
 
     /// Queues a batch, even if the queue is full.
-    pub fn send(&self, batch: RecordBatch) {
+    pub fn send(&self, batch: RecordBatch) -> Result<()> {
         let mut queue = self.queue.lock();
         if !queue.has_ended && batch.num_rows() > 0 {
+            let bytes = queue.charge.account.most().map_or(0, |_| bytes_of(&batch.clone().into()));
+            queue.charge.grow(bytes)?;
             queue.rows += batch.num_rows();
-            queue.batches.push_back(batch);
+            queue.batches.push_back((batch, bytes));
             self.notify(queue);
         }
+        Ok(())
     }
 
     pub fn is_full(&self) -> bool {
@@ -112,10 +130,12 @@ impl Watch {
 
     fn take(&self, queue: &mut Queue) -> Option<Result<RecordBatch>> {
         let was_full = queue.is_full();
-        let Some(batch) = queue.batches.pop_front() else {
+        let Some((batch, bytes)) = queue.batches.pop_front() else {
             return queue.error.take().map(|error| Err(self.locate(error)));
         };
         queue.rows -= batch.num_rows();
+        let left = queue.charge.bytes() - bytes;
+        queue.charge.set(left);
         if was_full {
             self.changed.notify_all();
         }

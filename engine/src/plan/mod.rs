@@ -45,14 +45,18 @@ pub trait Catalog {
     fn relation(&self, name: &str) -> Result<Option<Relation>>;
     /// For "did you mean".
     fn names(&self) -> Vec<String>;
-    /// A quoted path, as a stream.
-    fn path(&self, path: &str) -> Result<Relation>;
+    /// A quoted path, as a stream. `is_confined` says whether the text that quotes it came from the network.
+    fn path(&self, path: &str, is_confined: bool) -> Result<Relation>;
+    /// Whether the statement came from the network.
+    fn is_confined(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone)]
 pub enum Relation {
-    /// `columns` renames the query's first columns.
-    View { query: Arc<tailrace_sql::Query>, columns: Vec<String> },
+    /// `columns` renames the query's first columns. Its quoted paths reach what its author may, whoever reads it.
+    View { query: Arc<tailrace_sql::Query>, columns: Vec<String>, is_confined: bool },
     /// A stream or table that a connector reads.
     Source { source: Arc<dyn Source>, policy: SourcePolicy, layout: Arc<Layout>, is_table: bool },
     /// Rows that the database holds. A stream's bounds are those of the job that fills it, or `[ended, watermark]`.

@@ -13,11 +13,20 @@ use datafusion::execution::memory_pool::{
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, TaskContext};
 
-/// A context whose operators spill at half of `bytes`, and may use `bytes` for what they cannot spill.
-pub fn limited_context(session: &SessionState, bytes: usize) -> Result<Arc<TaskContext>> {
+use super::Environment;
+use super::allowance::Metered;
+
+/// A context whose operators spill at half of what the query may use, and have all of it for what they cannot spill.
+pub fn batch_context(session: &SessionState, environment: &Environment) -> Result<Arc<TaskContext>> {
+    let account = &environment.allowance.account;
+    let allowed = account.most().map(|most| most.max(1 << 20));
+    let Some(bytes) = environment.batch_memory().into_iter().chain(allowed).min() else {
+        return Ok(session.task_ctx());
+    };
     let mut config = session.config().clone().with_batch_size((bytes / 16_384).min(session.config().batch_size()));
     config.options_mut().execution.sort_spill_reservation_bytes = 0;
     let pool = BatchMemory { spilling: FairSpillPool::new(bytes / 2), other: GreedyMemoryPool::new(bytes) };
+    let pool = Metered(Arc::new(pool), account.clone());
     let runtime = RuntimeEnvBuilder::from_runtime_env(session.runtime_env()).with_memory_pool(Arc::new(pool));
     Ok(Arc::new(TaskContext::from(session).with_session_config(config).with_runtime(runtime.build_arc()?)))
 }

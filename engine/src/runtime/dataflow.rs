@@ -14,7 +14,7 @@ use super::net::NetChanges;
 use super::scan::schedule::{self, Intake};
 use super::shards::Shards;
 use super::warnings::{Warnings, waiting_for};
-use super::{AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, Reading, Saved, Stats, guarded, rows_in};
+use super::{Allowance, AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, Reading, Saved, Stats, guarded, rows_in};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::{FeedSpec, Kind, Node};
@@ -92,6 +92,10 @@ impl Dataflow {
     /// Takes back saved rows, `_id` included, of one of an operator's tables.
     pub fn restore(&mut self, operator: &str, table: &str, rows: RecordBatch) -> Result<()> {
         guarded(|| self.operator(operator)?.restore(table, &rows))
+    }
+
+    pub fn allowance(&self) -> &Allowance {
+        &self.environment.allowance
     }
 
     /// The relations that it must be given. One may be there twice.
@@ -294,6 +298,7 @@ impl Dataflow {
 
     /// Has `work` use the vertices, with the root's rows going on to `emit`.
     fn flow(&mut self, emit: &mut Emit<'_>, work: impl FnOnce(Downstream<'_, '_>) -> Result<()>) -> Result<()> {
+        self.environment.allowance.check()?;
         let mut counted = |delta: Delta| {
             self.rows_emitted += delta.len() as u64;
             self.has_changed = true;

@@ -1,5 +1,6 @@
 //! Runs a plan: its steps, scans, shards and spill.
 
+mod allowance;
 mod assemble;
 mod balance;
 mod batch_memory;
@@ -24,8 +25,10 @@ mod watermark;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use self::allowance::{Account, Allowance, Charge};
 pub use self::assemble::{feeds_of, operators_of};
 pub use self::dataflow::{Dataflow, Emit, Status};
+pub use self::disk::bytes_of;
 pub use self::explain::{Style, explain};
 pub use self::one_shot::{Contents, OneShot};
 pub use self::saved::{Capture, Saved};

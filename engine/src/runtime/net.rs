@@ -4,7 +4,7 @@ use arrow::array::UInt32Array;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 
-use super::{Emit, rows_in};
+use super::{Charge, Emit, bytes_of, rows_in};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 
@@ -14,26 +14,29 @@ pub struct NetChanges {
     rows: usize,
     /// A step whose net changes are more than this hands them on in parts.
     most: usize,
-    keeps_all: bool,
+    /// What it holds, where it keeps all.
+    kept: Option<Charge>,
 }
 
 impl NetChanges {
     pub fn new(most: usize) -> Self {
-        Self { deltas: Vec::new(), rows: 0, most, keeps_all: false }
+        Self { deltas: Vec::new(), rows: 0, most, kept: None }
     }
 
     /// Hands nothing on before it is flushed.
-    pub fn keeping_all() -> Self {
-        Self { keeps_all: true, ..Self::new(BATCH_ROWS) }
+    pub fn keeping_all(charge: Charge) -> Self {
+        Self { kept: Some(charge), ..Self::new(BATCH_ROWS) }
     }
 
     pub fn add(&mut self, delta: Delta, emit: &mut Emit<'_>) -> Result<()> {
+        self.kept.iter_mut().try_for_each(|kept| kept.grow(bytes_of(&delta)))?;
         self.rows += delta.len();
         self.deltas.push(delta);
         if self.rows / 2 > self.most {
             self.deltas = net(std::mem::take(&mut self.deltas))?;
             self.rows = rows_in(&self.deltas);
-            if self.keeps_all {
+            if let Some(kept) = &mut self.kept {
+                kept.set(self.deltas.iter().map(bytes_of).sum());
                 self.most = self.most.max(self.rows);
             } else if self.rows > self.most {
                 self.rows = 0;

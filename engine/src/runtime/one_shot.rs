@@ -13,7 +13,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Runtime};
 
-use super::batch_memory::limited_context;
+use super::batch_memory::batch_context;
 use super::dataflow::PENDING_PAUSE;
 use super::exec::LoweredPlanner;
 use super::explain::{Outline, Style};
@@ -95,13 +95,10 @@ impl OneShot {
         emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let runtime = batch_runtime()?;
-        let context = self
-            .environment
-            .batch_memory()
-            .map_or_else(|| Ok(session.task_ctx()), |bytes| limited_context(session, bytes))?;
+        let context = batch_context(session, &self.environment)?;
         let mut batches = runtime.block_on(async { execute_stream(plan, context) })?;
         loop {
-            self.control.check()?;
+            self.control.check().and_then(|()| self.environment.allowance.check())?;
             match runtime.block_on(async { tokio::time::timeout(GLANCE, batches.next()).await }) {
                 Ok(Some(batch)) => emit(renamed(&batch?, schema)?)?,
                 Ok(None) => return Ok(()),
@@ -125,7 +122,7 @@ impl OneShot {
         if !root.changing {
             return self.drive(root, is_wanted, &mut plain);
         }
-        let mut net = NetChanges::keeping_all();
+        let mut net = NetChanges::keeping_all(self.environment.allowance.account.charge());
         self.drive(root, is_wanted, &mut |delta| net.add(delta, &mut plain))?;
         net.flush(&mut plain)
     }

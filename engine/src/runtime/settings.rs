@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, UnboundedMemoryPool};
 
+use super::Allowance;
 use crate::pool::Pool;
 use crate::time::Time;
 
@@ -42,13 +43,21 @@ pub struct Environment {
     pub clock: WallClock,
     /// How many shards a keyed operator starts with. It gets more when its work or its size calls for them.
     pub shards: usize,
+    pub allowance: Allowance,
 }
 
 impl Environment {
     /// The defaults, with no memory limit.
     pub fn new(pool: Pool) -> Self {
         let memory = Arc::new(UnboundedMemoryPool::default());
-        Self { pool, memory, step_rows: DEFAULT_STEP_ROWS, clock: WallClock::default(), shards: 1 }
+        Self {
+            pool,
+            memory,
+            step_rows: DEFAULT_STEP_ROWS,
+            clock: WallClock::default(),
+            shards: 1,
+            allowance: Allowance::default(),
+        }
     }
 
     pub fn memory_limit(&self) -> Option<usize> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use super::format::Formats;
-use crate::connectors::{Entry, Location, Resolver, expand, redact};
+use crate::connectors::{Entry, Location, Resolver};
 use crate::error::{Error, Result};
 
 /// The endings of files that are still being written under another name than their own.
@@ -98,6 +98,7 @@ impl File {
 #[derive(Debug)]
 pub struct Root {
     pub written: String,
+    resolver: Resolver,
     whole: Location,
     glob: Option<Glob>,
     /// The files that a warning has said are left out.
@@ -115,20 +116,28 @@ struct Glob {
 
 impl Root {
     pub fn new(written: &str, resolver: &Resolver) -> Result<Self> {
-        let path = expand(written)?;
-        let resolve = |path: &str| resolver.resolve(path).map_err(|error| redacted(written, error));
+        let path = resolver.expand(written)?;
+        let resolve = |path: &str| resolver.resolve(path).map_err(|error| resolver.redacted(written, error));
         let mut glob = None;
         if let Some(wildcard) = path.find(['*', '?', '[']) {
             let (base, rest) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
             let rest = rest.trim_end_matches('/');
-            let shown =
-                written.trim_end_matches('/').strip_suffix(rest).map_or_else(|| redact(written, base), String::from);
+            let shown = written
+                .trim_end_matches('/')
+                .strip_suffix(rest)
+                .map_or_else(|| resolver.redact(written, base), String::from);
             let base = resolve(if base.is_empty() { "." } else { base })?;
             // What is no valid pattern can still be a name.
             let parts = rest.split('/').map(Pattern::new).collect::<Result<_, _>>();
             glob = Pattern::new(rest).ok().zip(parts.ok()).map(|(pattern, parts)| Glob { shown, base, pattern, parts });
         }
-        Ok(Self { written: written.into(), whole: resolve(&path)?, glob, passed_over: Mutex::default() })
+        Ok(Self {
+            written: written.into(),
+            resolver: resolver.clone(),
+            whole: resolve(&path)?,
+            glob,
+            passed_over: Mutex::default(),
+        })
     }
 
     pub fn is_local(&self) -> bool {
@@ -195,7 +204,8 @@ impl Root {
     pub fn not_found(&self) -> Error {
         let what = if self.glob.is_some() { "no file matches" } else { "there is no file or folder" };
         let error = Error::io(format!("{what} '{}'", self.written));
-        let Some(path) = self.whole.local() else { return error };
+        // The names beside a confined path may be outside its sandbox.
+        let Some(path) = self.whole.local().filter(|_| !self.resolver.is_confined()) else { return error };
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let beside = std::fs::read_dir(folder).into_iter().flatten().flatten().take(10_000);
         let names: Vec<_> = beside.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -209,12 +219,8 @@ impl Root {
     }
 
     pub fn redacted(&self, error: Error) -> Error {
-        redacted(&self.written, error)
+        self.resolver.redacted(&self.written, error)
     }
-}
-
-fn redacted(written: &str, error: Error) -> Error {
-    error.reworded(|message| redact(written, message))
 }
 
 impl Glob {

@@ -130,6 +130,9 @@ pub struct Stdin {
 
 impl Stdin {
     pub fn declare(options: &Options, columns: Option<SchemaRef>, skips_bad_rows: bool) -> Result<Self> {
+        if options.resolver().is_confined() {
+            return Err(Error::denied("SQL from the network may not read the server's standard input"));
+        }
         options.allow(NAME, &[&format::OPTIONS[..], &COMMON].concat())?;
         let formats = Formats::new(options)?;
         let Format::Text(syntax) = formats.given.unwrap_or(Format::Text(None)) else {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-use super::{Entry, Kind, Location};
+use super::{Entry, Fence, Kind, Location};
 use crate::error::Result;
 
 pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -19,7 +19,7 @@ pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 fn entry(path: PathBuf, relative: String, metadata: &Metadata) -> Entry {
     let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-    Entry { location: Location(Kind::Local(path)), relative, size: metadata.len(), modified, tag: None }
+    Entry { location: Location(Kind::Local(path), None), relative, size: metadata.len(), modified, tag: None }
 }
 
 pub fn stat(path: &Path) -> Result<Option<Entry>> {
@@ -28,7 +28,7 @@ pub fn stat(path: &Path) -> Result<Option<Entry>> {
     Ok(file.map(|metadata| entry(path.into(), name.into(), &metadata)))
 }
 
-pub fn list(root: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Entry>> {
+pub fn list(root: &Path, wanted: &dyn Fn(&str) -> bool, fence: Option<&Fence>) -> Result<Vec<Entry>> {
     let (mut entries, mut folders) = (Vec::new(), vec![(root.to_path_buf(), String::new())]);
     while let Some((folder, prefix)) = folders.pop() {
         for child in found(fs::read_dir(&folder))?.into_iter().flatten() {
@@ -38,6 +38,11 @@ pub fn list(root: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Entry>> {
                 continue;
             }
             let Some(metadata) = found(fs::metadata(&path))? else { continue };
+            if let Some(fence) = fence
+                && !child.file_type()?.is_file()
+            {
+                fence.check_local(&path)?;
+            }
             if !metadata.is_dir() {
                 entries.push(entry(path, format!("{prefix}{name}"), &metadata));
             } else if !(child.file_type()?.is_symlink() && leads_back(&path, &folder)) {

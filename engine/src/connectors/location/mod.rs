@@ -5,10 +5,10 @@ pub mod faulty;
 mod local;
 mod reading;
 mod remote;
-
-pub use self::remote::block_on;
+mod sandbox;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod writing;
 
 use std::collections::HashMap;
@@ -23,6 +23,9 @@ use parking_lot::Mutex;
 
 pub use self::reading::OpenFile;
 use self::remote::Remote;
+pub use self::remote::block_on;
+use self::sandbox::Fence;
+pub use self::sandbox::Sandbox;
 pub use self::writing::NewFile;
 use crate::error::{Error, Result};
 
@@ -32,11 +35,13 @@ pub struct Resolver {
     /// By `scheme://bucket`.
     stores: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
     backoff: Duration,
+    /// `None` for the operator's own SQL, which reaches everything.
+    fence: Option<Fence>,
 }
 
 impl Default for Resolver {
     fn default() -> Self {
-        Self { stores: Arc::default(), backoff: Duration::from_millis(100) }
+        Self { stores: Arc::default(), backoff: Duration::from_millis(100), fence: None }
     }
 }
 
@@ -58,13 +63,62 @@ impl Resolver {
         Self { backoff, ..self }
     }
 
-    /// Does no I/O. Glob characters are kept as they are.
+    /// One that reads only what `sandbox` allows, and so do its locations.
+    pub fn confined(&self, sandbox: Arc<Sandbox>) -> Self {
+        Self { fence: Some(Fence { sandbox, is_for_writing: false }), ..self.clone() }
+    }
+
+    /// One whose locations may be written to. In a sandbox, fewer paths allow that.
+    pub fn for_writing(&self) -> Self {
+        Self { fence: self.fence.clone().map(|fence| Fence { is_for_writing: true, ..fence }), ..self.clone() }
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.fence.is_some()
+    }
+
+    /// Refuses a server that the sandbox does not list. Names are compared as they are written.
+    #[cfg_attr(not(any(feature = "kafka", feature = "postgres")), expect(dead_code))]
+    pub fn check_host(&self, host: &str, port: u16) -> Result<()> {
+        self.fence.iter().try_for_each(|fence| fence.sandbox.check_host(host, port))
+    }
+
+    /// Checks a file on this machine that other code is about to open.
+    pub fn local_file(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        self.fence.iter().try_for_each(|fence| fence.check_local(path.as_ref())).map(|()| path.as_ref().into())
+    }
+
+    /// Opens nothing. Glob characters are kept as they are.
     pub fn resolve(&self, path: &str) -> Result<Location> {
+        let (scheme, bucket, key) = match Address::parse(path)? {
+            Address::Local(path) => return Ok(Location(Kind::Local(self.local_file(path)?), self.fence.clone())),
+            Address::Remote { scheme, bucket, key } => (scheme, bucket, key),
+        };
+        let url = format!("{scheme}://{bucket}");
+        self.fence.iter().try_for_each(|fence| fence.check_remote(&url, key))?;
+        let mut stores = self.stores.lock();
+        let store = match stores.get(&url) {
+            Some(store) => store.clone(),
+            None => stores.entry(url.clone()).or_insert(remote::connect(scheme, bucket)?).clone(),
+        };
+        let root = Remote { store, url: url.into(), key: String::new(), backoff: self.backoff };
+        Ok(Location(Kind::Remote(root), self.fence.clone()).join(key))
+    }
+}
+
+/// The parts of a path.
+enum Address<'a> {
+    Local(&'a Path),
+    Remote { scheme: &'a str, bucket: &'a str, key: &'a str },
+}
+
+impl<'a> Address<'a> {
+    fn parse(path: &'a str) -> Result<Self> {
         let is_scheme = |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric());
         let (scheme, rest) = match path.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
             None if path.is_empty() => return Err(Error::sql("the path is empty")),
-            None => return Ok(Location(Kind::Local(path.into()))),
-            Some(("file", rest)) => return Ok(Location(Kind::Local(rest.into()))),
+            None => return Ok(Self::Local(path.as_ref())),
+            Some(("file", rest)) => return Ok(Self::Local(rest.as_ref())),
             Some(parts) => parts,
         };
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -72,21 +126,14 @@ impl Resolver {
             let hint = "write s3://bucket/path; the endpoint and credentials come from the AWS_* variables";
             return Err(Error::sql(format!("a path that starts with {scheme}:// must name a bucket")).with_hint(hint));
         }
-        let url = format!("{scheme}://{bucket}");
-        let mut stores = self.stores.lock();
-        let store = match stores.get(&url) {
-            Some(store) => store.clone(),
-            None => stores.entry(url.clone()).or_insert(remote::connect(scheme, bucket)?).clone(),
-        };
-        Ok(Location(Kind::Remote(Remote { store, url: url.into(), key: String::new(), backoff: self.backoff }))
-            .join(key))
+        Ok(Self::Remote { scheme, bucket, key })
     }
 }
 
 /// A file or a folder, which need not exist. Every method blocks, may be called from any thread, and names the
 /// location in its errors. What is written is durable on return, and appears whole or not at all.
 #[derive(Clone)]
-pub struct Location(Kind);
+pub struct Location(Kind, Option<Fence>);
 
 #[derive(Clone)]
 enum Kind {
@@ -110,13 +157,27 @@ impl Location {
     /// `relative` may have several parts, with `/` between them.
     pub fn join(&self, relative: &str) -> Self {
         let parts = relative.split('/').filter(|part| !part.is_empty());
-        Self(match &self.0 {
+        let kind = match &self.0 {
             Kind::Local(path) => Kind::Local(parts.fold(path.clone(), |path, part| path.join(part))),
             Kind::Remote(remote) => {
                 let parts: Vec<_> = remote.key.split_terminator('/').chain(parts).collect();
                 Kind::Remote(Remote { key: parts.join("/"), ..remote.clone() })
             }
+        };
+        Self(kind, self.1.clone())
+    }
+
+    /// Asks the sandbox anew before each use, since links come and go.
+    fn check(&self) -> Result<()> {
+        self.1.iter().try_for_each(|fence| match &self.0 {
+            Kind::Local(path) => fence.check_local(path),
+            Kind::Remote(remote) => fence.check_remote(&remote.url, &remote.key),
         })
+    }
+
+    /// Puts a file that was found here in the same sandbox.
+    fn adopt(&self, entry: Entry) -> Entry {
+        Entry { location: Self(entry.location.0, self.1.clone()), ..entry }
     }
 
     /// The last part of the path.
@@ -137,7 +198,7 @@ impl Location {
 
     /// The file here; `None` for a folder or for nothing.
     pub fn stat(&self) -> Result<Option<Entry>> {
-        self.either("read", local::stat, Remote::stat)
+        Ok(self.either("read", local::stat, Remote::stat)?.map(|entry| self.adopt(entry)))
     }
 
     /// All files below this folder, in no set order; none if it is missing.
@@ -147,7 +208,9 @@ impl Location {
 
     /// As [`list`](Self::list), leaving out the files and folders whose name is not `wanted`.
     pub fn list_where(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Entry>> {
-        self.either("list", |path| local::list(path, wanted), |remote| remote.list(wanted))
+        let found =
+            self.either("list", |path| local::list(path, wanted, self.1.as_ref()), |remote| remote.list(wanted));
+        Ok(found?.into_iter().map(|entry| self.adopt(entry)).collect())
     }
 
     /// The whole file; `None` if it is missing.
@@ -169,6 +232,7 @@ impl Location {
 
     /// Moves the file within its store or file system, and says whether there was one to move.
     pub fn move_to(&self, target: &Self) -> Result<bool> {
+        self.check().and_then(|()| target.check())?;
         let moved = match (&self.0, &target.0) {
             (Kind::Local(from), Kind::Local(to)) => local::rename(from, to),
             (Kind::Remote(from), Kind::Remote(to)) => from.rename(to),
@@ -184,7 +248,7 @@ impl Location {
 
     /// Removes this folder if it is empty. An object store has no folders to remove.
     pub fn remove_if_empty(&self) {
-        if let Kind::Local(path) = &self.0 {
+        if let (Kind::Local(path), Ok(())) = (&self.0, self.check()) {
             let _ = std::fs::remove_dir(path);
         }
     }
@@ -195,6 +259,7 @@ impl Location {
         local: impl FnOnce(&Path) -> Result<T>,
         remote: impl FnOnce(&Remote) -> Result<T>,
     ) -> Result<T> {
+        self.check()?;
         let result = match &self.0 {
             Kind::Local(path) => local(path),
             Kind::Remote(object) => remote(object),

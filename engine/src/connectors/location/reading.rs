@@ -30,9 +30,19 @@ impl Location {
 impl Entry {
     /// Opens the file at its listed size, which costs no request.
     pub fn open(&self) -> Result<OpenFile> {
+        self.location.check()?;
         let local = self.location.local().map(File::open).transpose();
         let local = local.map_err(|error| self.location.cannot("read", error))?.map(Arc::new);
-        Ok(OpenFile { location: self.location.clone(), size: self.size, local, tag: self.tag.clone() })
+        if let (Some(fence), Some(path), Some(file)) = (&self.location.1, self.location.local(), &local) {
+            fence.check_opened(path, file)?;
+        }
+        // What is open needs no more checks.
+        Ok(OpenFile {
+            location: Location(self.location.0.clone(), None),
+            size: self.size,
+            local,
+            tag: self.tag.clone(),
+        })
     }
 }
 

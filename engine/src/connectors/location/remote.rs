@@ -111,7 +111,7 @@ impl Remote {
     }
 
     fn entry(&self, object: ObjectMeta, relative: String) -> Entry {
-        let location = Location(Kind::Remote(Self { key: object.location.to_string(), ..self.clone() }));
+        let location = Location(Kind::Remote(Self { key: object.location.to_string(), ..self.clone() }), None);
         Entry { location, relative, size: object.size, modified: object.last_modified.into(), tag: object.e_tag }
     }
 

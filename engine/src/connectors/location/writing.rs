@@ -19,6 +19,7 @@ pub struct NewFile {
 
 impl Location {
     pub fn new_file(&self) -> Result<NewFile> {
+        self.check()?;
         let spool = self.local().map_or_else(NamedTempFile::new, local::beside);
         let (open, path) = spool.map_err(|error| self.cannot("write", error))?.into_parts();
         Ok(NewFile { target: self.clone(), path, open: Some(open), size: 0 })

@@ -80,6 +80,11 @@ impl Contents {
         self.set.bytes() + 8 * self.counts.capacity() + self.index.as_ref().map_or(0, index)
     }
 
+    /// The share of [`bytes`](Self::bytes) that new rows could not take over from withdrawn ones.
+    pub fn bytes_in_use(&self) -> usize {
+        (self.bytes() as u128 * self.len() as u128 / self.counts.len().max(1) as u128) as usize
+    }
+
     /// Adds and withdraws rows, and gives the slot of each. Counts may go below zero.
     pub fn apply(&mut self, delta: &Delta) -> Result<Vec<u32>> {
         let interned = self.set.intern(delta.batch.columns(), delta.len())?;

@@ -17,7 +17,7 @@ pub use self::retention::Retention;
 use super::record::{FeedRecord, Instant};
 use crate::delta::Delta;
 use crate::error::Result;
-use crate::runtime::Watermark;
+use crate::runtime::{Account, Charge, Watermark};
 use crate::state::{Purpose, Restored, Saver};
 use crate::storage::{Changes, Storage, TableKey};
 use crate::time::{END, START, Time};
@@ -56,6 +56,8 @@ pub struct Feed {
     pub unbounded_before: u64,
     /// By name: the first entry that each named subscriber has not acknowledged.
     pub cursors: BTreeMap<String, u64>,
+    /// Its part of what its tenant stores.
+    pub charge: Charge,
     ages: retention::Ages,
 }
 
@@ -68,9 +70,20 @@ impl Feed {
             watermark: Watermark::default(),
             unbounded_before: 0,
             cursors: BTreeMap::new(),
+            charge: Charge::default(),
             ages: retention::Ages::default(),
             plan: plan.clone(),
         })
+    }
+
+    pub fn charged_to(mut self, account: &Account) -> Self {
+        self.charge = account.charge();
+        self.account();
+        self
+    }
+
+    fn account(&mut self) {
+        self.charge.set(self.entries.bytes() + self.contents.as_ref().map_or(0, Contents::bytes_in_use));
     }
 
     /// A copy of what a reader that has taken a table's present rows still needs, to be read without the lock.
@@ -84,6 +97,7 @@ impl Feed {
             entries,
             bounds,
             cursors: BTreeMap::new(),
+            charge: Charge::default(),
             ages: retention::Ages::default(),
             ..*self
         }
@@ -106,6 +120,7 @@ impl Feed {
         }
         let newest = self.note_entry(&delta, now);
         self.entries.push(commit, delta, self.bounds.clone(), newest);
+        self.account();
         Ok(())
     }
 
@@ -135,11 +150,13 @@ impl Feed {
     pub fn trim(&mut self, position: u64, now: Time) -> Result<()> {
         if self.contents.is_some() {
             self.entries.drop_while(|entry| entry.number < position);
-            return Ok(());
+        } else {
+            let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
+            self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff);
+            self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))?;
         }
-        let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
-        self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff);
-        self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))
+        self.account();
+        Ok(())
     }
 
     /// Saves what has changed. Of a table's changes, those from `position` on are kept.

@@ -39,7 +39,7 @@ impl Engine {
     ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
         let name = connector(options);
         let Some(rows) = self.options.extensions.connectors.sources.get(&name) else {
-            return connectors::source(options, columns, &self.resolver, &self.environment.pool);
+            return connectors::source(options, columns, options.resolver(), &self.environment.pool);
         };
         options.allow("a registered source", &["connector", "idle_timeout", "max_jump", "on_error", "rejects"])?;
         Ok((Arc::new(source::Registered::new(name, rows.clone(), columns)?), connectors::policy(options)?))

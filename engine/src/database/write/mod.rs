@@ -25,7 +25,7 @@ use super::state::{Round, State};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::Relation;
-use crate::runtime::{Control, Watermark, guarded};
+use crate::runtime::{Control, Watermark, bytes_of, guarded};
 use crate::storage::Commit;
 use crate::time::{START, Time};
 
@@ -76,6 +76,22 @@ pub fn first_rows(table: &Object, rows: RecordBatch) -> Result<Delta> {
 }
 
 impl State {
+    /// Refuses rows that would take their tenant past its limit. What only withdraws rows always fits.
+    fn check_room(&self, writes: &Writes) -> Result<()> {
+        let mut bytes = 0;
+        for (owner, delta) in &writes.rows {
+            let object = self.catalog.objects.iter().find(|object| object.name.is_qualified(owner));
+            let account = object.and_then(|object| self.feeds.get(&object.id)).map(|feed| &feed.charge.account);
+            if let Some(account) = account.filter(|account| account.most().is_some())
+                && (0..delta.len()).any(|row| delta.weight(row) > 0)
+            {
+                bytes += bytes_of(delta);
+                account.check_room(bytes)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Applies a commit to its logs and tables.
     pub fn apply(&mut self, commit: u64, writes: &Writes, now: Time) -> Result<()> {
         self.commit = self.commit.max(commit);
@@ -131,6 +147,7 @@ impl Engine {
         if writes.rows.is_empty() && writes.note.watermarks.is_empty() && writes.note.cursors.is_empty() {
             return Ok(());
         }
+        state.check_room(&writes)?;
         let (number, storage) = (state.commit + 1, self.storage());
         if let Some(storage) = &storage {
             storage.append(&Commit { number, changes: writes.rows.clone(), note: to_json(&writes.note)? })?;

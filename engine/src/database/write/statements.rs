@@ -226,7 +226,9 @@ impl Call<'_> {
         if assignments.iter().map(|assignment| &assignment.value).chain(condition).any(has_subquery) {
             let prepared = self.prepare_edit(&catalog, table, &alias, assignments, condition)?;
             let mut state = engine.lock_for_writing(&self.watch.control)?;
-            let found = self.gather(&self.one_shot_under(&mut state, &prepared)?, &prepared.planned)?;
+            let mut run = self.one_shot_under(&mut state, &prepared)?;
+            run.environment.allowance = self.allowance(true);
+            let found = self.gather(&run, &prepared.planned)?;
             let (old, computed) = found.columns().split_at(writable.layout.schema.fields().len());
             let (old, mut computed) =
                 (batch_of(&writable.layout.schema, old.to_vec(), found.num_rows())?, computed.iter());

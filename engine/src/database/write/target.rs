@@ -12,12 +12,13 @@ use crate::database::feed::{Contents, Feed};
 use crate::database::lookup::Lookup;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
+use crate::runtime::{Charge, bytes_of};
 use crate::state::KeyTable;
 use crate::time::Time;
 
 /// Writes that wait for `COMMIT`, by their objects' ids. They take no locks: `COMMIT` checks them again.
-#[derive(Debug, Default)]
-pub struct Transaction(BTreeMap<u64, Staged>);
+#[derive(Debug)]
+pub struct Transaction(BTreeMap<u64, Staged>, Charge);
 
 #[derive(Debug)]
 pub struct Staged {
@@ -29,6 +30,10 @@ pub struct Staged {
 }
 
 impl Transaction {
+    pub fn new(charge: Charge) -> Self {
+        Self(BTreeMap::new(), charge)
+    }
+
     pub fn into_staged(self) -> impl Iterator<Item = Staged> {
         self.0.into_values()
     }
@@ -150,6 +155,7 @@ impl<'a> Target<'a> {
             self.writes.rows.push((self.object.name.qualified(), delta));
             return Ok(());
         };
+        transaction.1.grow(bytes_of(&delta))?;
         let overlay = self.feed.contents.as_ref().map(Contents::emptied).transpose()?;
         let new = || Staged { object: self.object.clone(), deltas: Vec::new(), overlay };
         let staged = transaction.0.entry(self.object.id).or_insert_with(new);

@@ -9,7 +9,7 @@ mod names;
 mod select_list;
 mod using;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -45,7 +45,10 @@ pub struct Resolved {
 pub struct Binder<'a> {
     planner: &'a Planner<'a>,
     compiler: &'a Compiler,
-    resolved: RefCell<HashMap<String, Option<Resolved>>>,
+    /// By key, and by whether it is a path in confined text.
+    resolved: RefCell<HashMap<(String, bool), Option<Resolved>>>,
+    /// Of the statement, or of the view being bound.
+    is_confined: Cell<bool>,
     open_views: RefCell<Vec<String>>,
     pub reads: RefCell<BTreeSet<String>>,
 }
@@ -130,7 +133,7 @@ impl VisitorMut for Relations<'_> {
 impl<'a> Binder<'a> {
     pub fn new(planner: &'a Planner<'a>, compiler: &'a Compiler) -> Self {
         let (resolved, open_views, reads) = Default::default();
-        Self { planner, compiler, resolved, open_views, reads }
+        Self { planner, compiler, resolved, is_confined: planner.catalog.is_confined().into(), open_views, reads }
     }
 
     pub fn query(&self, query: &Query) -> Result<Resolved> {
@@ -177,25 +180,31 @@ impl<'a> Binder<'a> {
 
     /// A key in single quotes is a path.
     fn resolve(&self, key: &str) -> Result<Option<Resolved>> {
-        if let Some(known) = self.resolved.borrow().get(key) {
+        let path = key.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        let known_as = (key.to_string(), path.is_some() && self.is_confined.get());
+        if let Some(known) = self.resolved.borrow().get(&known_as) {
             return Ok(known.clone());
         }
-        let path = key.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
         let relation = match path {
-            Some(path) => Some(self.planner.catalog.path(path)?),
+            Some(path) => Some(self.planner.catalog.path(path, self.is_confined.get())?),
             None => self.planner.catalog.relation(key)?,
         };
         if path.is_none() && relation.is_some() {
             self.reads.borrow_mut().insert(key.to_string());
         }
         let resolved = relation.map(|relation| self.open(path.unwrap_or(key), relation)).transpose()?;
-        self.resolved.borrow_mut().insert(key.to_string(), resolved.clone());
+        self.resolved.borrow_mut().insert(known_as, resolved.clone());
         Ok(resolved)
     }
 
     fn open(&self, name: &str, relation: Relation) -> Result<Resolved> {
         match relation {
-            Relation::View { query, columns } => self.view(name, &query, &columns),
+            Relation::View { query, columns, is_confined } => {
+                let outer = self.is_confined.replace(is_confined);
+                let view = self.view(name, &query, &columns);
+                self.is_confined.set(outer);
+                view
+            }
             Relation::Provider(table) => leaf(name, provider::relation(table, self.planner.session)),
             other => leaf(name, other),
         }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use arrow::array::{RecordBatch, UInt32Array};
 use serde_json::{Value, json};
 
-use crate::connectors::{BadRow, BadRows, Origin, expand};
+use crate::connectors::{BadRow, BadRows, Origin, Resolver, SourcePolicy};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 
@@ -70,12 +70,12 @@ pub struct Triage {
 }
 
 impl Triage {
-    pub fn new(policy: &BadRows) -> Result<Self> {
-        let rejects = match policy {
-            BadRows::Skip { rejects: Some(path) } => Some(Rejects::new(path)?),
+    pub fn new(policy: &SourcePolicy) -> Result<Self> {
+        let rejects = match &policy.bad_rows {
+            BadRows::Skip { rejects: Some(path) } => Some(Rejects::new(path, &policy.resolver)?),
             _ => None,
         };
-        Ok(Self { skips: *policy != BadRows::Fail, rejects, skipped: 0, first_skipped: None })
+        Ok(Self { skips: policy.bad_rows != BadRows::Fail, rejects, skipped: 0, first_skipped: None })
     }
 
     pub fn take(&mut self, origin: &Origin, rows: &[BadRow]) -> Result<()> {
@@ -89,7 +89,9 @@ impl Triage {
         }
         self.skipped += rows.len() as u64;
         self.first_skipped.get_or_insert(cause);
-        self.rejects.as_mut().map_or(Ok(()), |kept| kept.append(origin, rows).map_err(|error| kept.failure(error)))
+        let Some(kept) = &mut self.rejects else { return Ok(()) };
+        kept.resolver.local_file(&kept.path).map_err(|error| kept.resolver.redacted(&kept.written, error))?;
+        kept.append(origin, rows).map_err(|error| kept.failure(error))
     }
 
     pub fn rejects_path(&self) -> Option<&str> {
@@ -110,6 +112,7 @@ struct Rejects {
     /// The path as the user wrote it, which shows no secret.
     written: String,
     path: PathBuf,
+    resolver: Resolver,
     file: Option<File>,
     /// Hashes of the rows that others have written, up to the offset `seen`.
     known: HashSet<u64>,
@@ -117,15 +120,22 @@ struct Rejects {
 }
 
 impl Rejects {
-    fn new(written: &str) -> Result<Self> {
-        let expanded = expand(written)?;
+    fn new(written: &str, resolver: &Resolver) -> Result<Self> {
+        let expanded = resolver.expand(written)?;
         if expanded.contains("://") {
             return Err(Error::sql(format!("rejects = '{written}' is not a local path"))
                 .with_hint("rejected rows are appended to a file, which an object store does not allow"));
         }
         let is_folder = expanded.ends_with('/') || Path::new(&expanded).is_dir();
         let path = if is_folder { Path::new(&expanded).join("rejects.json") } else { PathBuf::from(&expanded) };
-        Ok(Self { written: written.to_string(), path, file: None, known: HashSet::new(), seen: 0 })
+        Ok(Self {
+            written: written.to_string(),
+            path,
+            resolver: resolver.clone(),
+            file: None,
+            known: HashSet::new(),
+            seen: 0,
+        })
     }
 
     fn failure(&self, error: std::io::Error) -> Error {

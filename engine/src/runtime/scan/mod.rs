@@ -100,7 +100,7 @@ impl Scan {
             buffer_bytes: environment.memory_limit().map_or(usize::MAX, |limit| limit / 8).min(DEFAULT_BUFFER_BYTES),
         })?;
         let findings = saved.map(|saved| saved.findings.clone()).unwrap_or_default();
-        let mut triage = Triage::new(&spec.policy.bad_rows)?;
+        let mut triage = Triage::new(&spec.policy)?;
         (triage.skipped, triage.first_skipped) = (findings.skipped, findings.first_skipped.clone());
         let partitions = saved.iter().flat_map(|saved| &saved.partitions);
         Ok(Self {

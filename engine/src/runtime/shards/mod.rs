@@ -21,7 +21,7 @@ use self::turn::{Task, Turn};
 use super::disk::Disk;
 use super::exchange::{Part, coalesce, merge, portions, split, split_saved};
 use super::saved::Changes;
-use super::{Environment, NodeStats, PARALLEL_ROWS, map_rows, rows_in};
+use super::{Allowance, Charge, Environment, NodeStats, PARALLEL_ROWS, map_rows, rows_in};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::operators::{Dropped, OperatorSpec};
@@ -44,6 +44,9 @@ pub struct Shards {
     /// The removals that evicted shards have left for the next snapshot.
     unsaved: Changes,
     budget: Budget,
+    allowance: Allowance,
+    /// Its state, in memory and on disk.
+    charge: Charge,
     pool: Pool,
     /// Only under a memory limit.
     disk: Option<Disk>,
@@ -78,6 +81,8 @@ impl Shards {
             backlog: Backlog::default(),
             unsaved: Changes::default(),
             budget: Budget::new(&node.id, environment),
+            allowance: environment.allowance.clone(),
+            charge: environment.allowance.account.charge(),
             pool: environment.pool.clone(),
             disk: disk.cloned(),
             folder: None,
@@ -174,6 +179,7 @@ impl Shards {
             if turns.is_empty() {
                 break;
             }
+            self.allowance.check()?;
             for mut turn in map_rows(&self.pool, is_large, std::mem::take(&mut turns), Turn::work)? {
                 let made = std::mem::take(&mut turn.output);
                 output.extend(made.deltas.into_iter().map(|(delta, _)| delta));
@@ -187,7 +193,9 @@ impl Shards {
                 forward(coalesce(std::mem::take(&mut output))?)?;
             }
         }
+        let before = self.charge.bytes();
         self.account();
+        self.charge.check_growth(before)?;
         if !output.is_empty() {
             forward(coalesce(output)?)?;
         }

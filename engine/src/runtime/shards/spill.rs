@@ -57,7 +57,8 @@ impl Shards {
     }
 
     pub(super) fn account(&mut self) {
-        self.peak_bytes = self.peak_bytes.max(self.total_bytes());
+        self.charge.set(self.total_bytes());
+        self.peak_bytes = self.peak_bytes.max(self.charge.bytes());
         let resident: usize = self.shards.iter().map(Shard::resident_bytes).sum();
         self.budget.reservation.resize(resident + self.backlog.gathered_bytes);
     }

@@ -22,7 +22,7 @@ impl Catalog for Events {
         Vec::new()
     }
 
-    fn path(&self, path: &str) -> Result<Relation> {
+    fn path(&self, path: &str, _: bool) -> Result<Relation> {
         Err(Error::sql(path))
     }
 }

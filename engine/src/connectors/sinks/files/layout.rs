@@ -11,7 +11,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::format::Format;
-use crate::connectors::{Location, Options, SinkRequest, redact};
+use crate::connectors::{Location, Options, Resolver, SinkRequest};
 use crate::error::{Error, Result};
 
 const OPTIONS: [&str; 10] = [
@@ -38,6 +38,7 @@ pub struct Layout {
     pub root: Location,
     /// The path as it was written.
     written: String,
+    resolver: Resolver,
     /// Whether `root` is the one file to write, and not a folder.
     pub is_one_file: bool,
     /// Where files wait until they are published. No other job uses it.
@@ -79,11 +80,11 @@ impl Layout {
         let no_path = || Error::sql("the sink has no path").with_hint("write WITH (path = 'out/', format = 'parquet')");
         let path = options.text("path")?.ok_or_else(no_path)?;
         let written = options.written("path").unwrap_or_default().to_string();
-        let at_path = |error| redacted(&written, error).at(options.span("path"));
+        let at_path = |error| request.resolver.redacted(&written, error).at(options.span("path"));
         if path.contains(['*', '?']) {
             return Err(at_path(Error::sql("cannot write to a pattern").with_hint("name a folder")));
         }
-        let root = request.resolver.resolve(&path).map_err(at_path)?;
+        let root = request.resolver.for_writing().resolve(&path).map_err(at_path)?;
 
         let schema = &request.schema;
         let mut seen = HashSet::new();
@@ -109,6 +110,7 @@ impl Layout {
             staging: root.join(&format!("_staging/{job:016x}")),
             root,
             written,
+            resolver: request.resolver.clone(),
             is_one_file,
             partition_by,
             stored,
@@ -151,13 +153,8 @@ impl Layout {
     }
 
     pub fn redacted(&self, error: Error) -> Error {
-        redacted(&self.written, error)
+        self.resolver.redacted(&self.written, error)
     }
-}
-
-fn redacted(written: &str, error: Error) -> Error {
-    let message = redact(written, error.message());
-    if message == error.message() { error } else { Error::io(message) }
 }
 
 fn folder_name(name: &str, column: &ArrayRef, row: usize) -> Result<String> {
