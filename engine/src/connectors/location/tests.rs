@@ -16,7 +16,7 @@ impl Location {
     }
 
     pub fn of_folder(folder: impl AsRef<Path>) -> Self {
-        Self(Kind::Local(folder.as_ref().into()))
+        Self(Kind::Local(folder.as_ref().into()), None)
     }
 
     /// A new folder on the server that `.ci/s3` starts.
