@@ -9,7 +9,7 @@ use tailrace_sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
 use tailrace_sql::{ColumnKind, Create, Emit, ObjectKind, Query, Statement};
 
 use super::catalog::{Body, JobPlan, Name, Object, Scope, Writable, column_position};
-use super::feed::{FeedPlan, Retention};
+use super::feed::{FeedPlan, Retention, WindowColumns};
 use super::output::with_op_column;
 use super::record::Columns;
 use crate::connectors::Options;
@@ -194,6 +194,7 @@ fn derived(kind: ObjectKind, create: &Create, query: &Query, options: &Options, 
     let job = JobPlan::new(planned, schema.clone())?;
     // A leaf's bounds are given, and so not listed.
     let bounds = shape.clocks.iter().map(|clock| clock.bound + 1).chain([job.root.bounds.len(), 1]).max().unwrap_or(1);
+    let windows = WindowColumns::of(&shape, &schema);
     let stored = match kind {
         ObjectKind::Stream if options.has("path") || options.has("connector") => {
             return Err(Error::sql("a stream with a query is kept in the database").with_hint("use CREATE SINK"));
@@ -205,7 +206,7 @@ fn derived(kind: ObjectKind, create: &Create, query: &Query, options: &Options, 
         }
         _ => None,
     };
-    let (relation, feed) = stored.unzip();
+    let (relation, feed) = stored.map(|(relation, feed)| (relation, FeedPlan { windows, ..feed })).unzip();
     Ok(Body { schema, relation, feed, writable: None, job: Some(job) })
 }
 
@@ -214,7 +215,7 @@ fn log(schema: &SchemaRef, shape: Shape, bounds: usize, options: &Options) -> Re
     let clock = shape.clocks.first().filter(|clock| clock.ticking).map(|clock| (clock.columns[0], clock.bound));
     let retention = options.duration("retention")?.map(|keep| Retention { keep, clock });
     let event_time = clock.map(|(column, _)| column);
-    let feed = FeedPlan { schema: schema.clone(), key: None, bounds, event_time, retention };
+    let feed = FeedPlan { schema: schema.clone(), key: None, bounds, event_time, retention, windows: None };
     Ok((Relation::Stored { schema: schema.clone(), kind: StoredKind::Stream, shape }, feed))
 }
 
@@ -226,7 +227,7 @@ fn changing(
     retention: Option<Retention>,
 ) -> (Relation, FeedPlan) {
     let shape = Shape { changing: true, key: (!key.is_empty()).then(|| key.clone()), ..Shape::default() };
-    let feed = FeedPlan { schema: schema.clone(), key: Some(key), bounds, event_time: None, retention };
+    let feed = FeedPlan { schema: schema.clone(), key: Some(key), bounds, event_time: None, retention, windows: None };
     (Relation::Stored { schema: schema.clone(), kind, shape }, feed)
 }
 

@@ -19,6 +19,8 @@ mod record;
 mod recovery;
 mod registered;
 mod scheduler;
+#[cfg(feature = "server")]
+pub mod serving;
 mod show;
 mod snapshot;
 mod state;

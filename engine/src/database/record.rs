@@ -7,6 +7,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::feed::GroupsRecord;
 use crate::error::{Error, Result};
 use crate::runtime::{Saved, Watermark};
 use crate::time::Time;
@@ -47,6 +48,12 @@ pub struct FeedRecord {
     pub unbounded_before: u64,
     /// Named subscribers' positions.
     pub cursors: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub epoch: u64,
+    #[serde(default)]
+    pub end_offset: u64,
+    #[serde(default, skip_serializing_if = "GroupsRecord::is_empty")]
+    pub groups: GroupsRecord,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

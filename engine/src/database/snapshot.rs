@@ -114,6 +114,11 @@ impl Engine {
         }
         for object in &state.catalog.objects {
             if state.check_readable(object).is_err() {
+                // Its rows go back to the last snapshot, but what was acknowledged stays so.
+                let saved = captured.standings.get_mut(&object.id).and_then(|standing| standing.feed.as_mut());
+                if let (Some(saved), Some(feed)) = (saved, state.feeds.get(&object.id)) {
+                    saved.groups.by_name = feed.groups.record.by_name.clone();
+                }
                 continue;
             }
             let readers = state.jobs.iter().filter(|job| job.object.depends_on(&object.name));

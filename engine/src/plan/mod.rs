@@ -35,7 +35,7 @@ pub use self::layout::Layout;
 pub use self::lowered::Lowered;
 pub use self::node::{Bound, EventTime, FeedSpec, Kind, Node, ScanSpec, Stateful};
 pub use self::session::session;
-pub use self::shape::{Clock, Shape};
+pub use self::shape::{Clock, Role, Shape};
 use crate::connectors::{Source, SourcePolicy};
 use crate::error::Result;
 

@@ -23,6 +23,8 @@ pub struct Entry {
     /// A reader's position is the number of the next entry that it wants.
     pub number: u64,
     pub commit: u64,
+    /// How many rows all earlier entries had. Unlike a number, an offset stays exact when entries are joined.
+    pub offset: u64,
     pub delta: Delta,
     /// What holds for all later entries.
     pub bounds: Arc<[Time]>,
@@ -32,11 +34,19 @@ pub struct Entry {
     ids: Vec<Range<u64>>,
 }
 
+impl Entry {
+    fn end_offset(&self) -> u64 {
+        self.offset + self.delta.len() as u64
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Entries {
     list: VecDeque<Entry>,
     /// The number of the next entry.
     pub end: u64,
+    /// The offset of the next entry.
+    pub end_offset: u64,
     /// No entry before this is joined to another any more.
     joined: u64,
     /// The ids of dropped rows that the snapshot still has.
@@ -60,7 +70,9 @@ impl Entries {
 
     pub fn push(&mut self, commit: u64, delta: Delta, bounds: Arc<[Time]>, newest: Time) {
         self.bytes += bytes_of(&delta);
-        self.list.push_back(Entry { number: self.end, commit, delta, bounds, newest, ids: Vec::new() });
+        let offset = self.end_offset;
+        self.end_offset += delta.len() as u64;
+        self.list.push_back(Entry { number: self.end, commit, offset, delta, bounds, newest, ids: Vec::new() });
         self.end += 1;
     }
 
@@ -71,6 +83,38 @@ impl Entries {
 
     fn index_of(&self, position: u64) -> usize {
         self.list.partition_point(|entry| entry.number < position)
+    }
+
+    /// The offset of the first row from `position` on.
+    pub fn offset_of(&self, position: u64) -> u64 {
+        self.from(position).next().map_or(self.end_offset, |entry| entry.offset)
+    }
+
+    /// The entries that have a row at or after `offset`.
+    fn reaching(&self, offset: u64) -> impl Iterator<Item = &Entry> {
+        self.list.range(self.list.partition_point(|entry| entry.end_offset() <= offset)..)
+    }
+
+    /// The rows that are kept of those at `offsets`.
+    pub fn rows_within(&self, offsets: Range<u64>) -> impl Iterator<Item = Delta> {
+        let Range { start, end } = offsets;
+        self.reaching(start).take_while(move |entry| entry.offset.max(start) < end).map(move |entry| {
+            let (from, to) = (start.max(entry.offset), end.min(entry.end_offset()));
+            entry.delta.slice((from - entry.offset) as usize, (to - from) as usize)
+        })
+    }
+
+    /// The rows at `offsets`, which rise.
+    pub fn rows_at(&self, mut offsets: &[u64]) -> Result<Vec<Delta>> {
+        let mut parts = Vec::new();
+        while let Some(&first) = offsets.first() {
+            let entry = self.reaching(first).next().filter(|entry| entry.offset <= first);
+            let entry = entry.ok_or_else(|| Error::internal("a row of a window is no longer kept"))?;
+            let (own, rest) = offsets.split_at(offsets.partition_point(|&offset| offset < entry.end_offset()));
+            parts.push(entry.delta.take(&own.iter().map(|offset| (offset - entry.offset) as u32).collect())?);
+            offsets = rest;
+        }
+        Ok(parts)
     }
 
     pub fn last_mut(&mut self) -> Option<&mut Entry> {
@@ -86,7 +130,7 @@ impl Entries {
     }
 
     /// Drops entries from the front while they are `unwanted`.
-    pub fn drop_while(&mut self, unwanted: impl Fn(&Entry) -> bool) {
+    pub fn drop_while(&mut self, mut unwanted: impl FnMut(&Entry) -> bool) {
         while let Some(entry) = self.list.pop_front_if(|entry| unwanted(entry)) {
             self.bytes -= bytes_of(&entry.delta);
             self.removed.extend(entry.ids);
@@ -110,6 +154,7 @@ impl Entries {
                 continue;
             };
             let joined = Entry {
+                offset: first.offset,
                 delta: Delta::concat(&run.iter().map(|entry| entry.delta.clone()).collect::<Vec<_>>())?,
                 newest: run.iter().map(|entry| entry.newest).max().unwrap_or(START),
                 ids: run.iter().flat_map(|entry| entry.ids.clone()).collect(),
@@ -161,6 +206,7 @@ impl Entries {
             let entry = Entry {
                 number: entries.value(rows.start) as u64,
                 commit: commits.value(rows.start) as u64,
+                offset: 0,
                 delta: all.take(&(rows.start as u32..rows.end as u32).collect())?,
                 bounds: bounds.iter().map(time).collect(),
                 newest: time(newest),
@@ -176,6 +222,16 @@ impl Entries {
             self.list.insert(place, entry);
         }
         Ok(())
+    }
+
+    /// Ends a restore. A snapshot without offsets gives zero for `end_offset`.
+    pub fn end_at(&mut self, end: u64, end_offset: u64) {
+        let rows: u64 = self.list.iter().map(|entry| entry.delta.len() as u64).sum();
+        (self.end, self.end_offset) = (end, end_offset.saturating_sub(rows));
+        for entry in &mut self.list {
+            entry.offset = self.end_offset;
+            self.end_offset = entry.end_offset();
+        }
     }
 }
 

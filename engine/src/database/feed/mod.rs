@@ -1,7 +1,12 @@
 //! A relation that the database holds: a log, a table or a materialized view. Jobs read each as a list of changes.
 
+// Only the server uses offsets, keys and groups, but every build must keep what it has stored.
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+
 mod contents;
 mod entries;
+mod groups;
+mod receipts;
 mod retention;
 
 use std::collections::BTreeMap;
@@ -10,9 +15,14 @@ use std::sync::atomic::AtomicU64;
 
 use arrow::array::{Array, ArrayRef, AsArray, MutableArrayData, make_array};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use tokio::sync::watch;
 
 pub use self::contents::Contents;
 use self::entries::Entries;
+use self::groups::Groups;
+pub use self::groups::{Group, GroupsRecord, Lease, Window, WindowColumns};
+pub use self::receipts::Receipt;
+use self::receipts::Receipts;
 pub use self::retention::Retention;
 use super::record::{FeedRecord, Instant};
 use crate::delta::Delta;
@@ -26,6 +36,7 @@ use crate::time::{END, START, Time};
 pub const OPERATOR: &str = "contents";
 const ROWS: &str = "rows";
 const LOG: &str = "log";
+const KEYS: &str = "keys";
 
 /// By their objects' ids.
 pub type Feeds = BTreeMap<u64, Feed>;
@@ -40,6 +51,8 @@ pub struct FeedPlan {
     pub bounds: usize,
     pub event_time: Option<usize>,
     pub retention: Option<Retention>,
+    /// Where a job's rows have windows.
+    pub windows: Option<WindowColumns>,
 }
 
 #[derive(Debug)]
@@ -58,6 +71,12 @@ pub struct Feed {
     pub cursors: BTreeMap<String, u64>,
     /// Its part of what its tenant stores.
     pub charge: Charge,
+    /// Tells its offsets from those of an earlier feed of the same name.
+    pub epoch: u64,
+    pub receipts: Receipts,
+    pub groups: Groups,
+    /// Tells waiting readers that a log has more rows, or that time has moved.
+    pub signal: watch::Sender<()>,
     ages: retention::Ages,
 }
 
@@ -71,6 +90,10 @@ impl Feed {
             unbounded_before: 0,
             cursors: BTreeMap::new(),
             charge: Charge::default(),
+            epoch: rand::random::<u32>().into(),
+            receipts: Receipts::default(),
+            groups: Groups::default(),
+            signal: watch::Sender::new(()),
             ages: retention::Ages::default(),
             plan: plan.clone(),
         })
@@ -98,6 +121,9 @@ impl Feed {
             bounds,
             cursors: BTreeMap::new(),
             charge: Charge::default(),
+            receipts: Receipts::default(),
+            groups: Groups::default(),
+            signal: watch::Sender::new(()),
             ages: retention::Ages::default(),
             ..*self
         }
@@ -111,11 +137,15 @@ impl Feed {
         match &mut self.contents {
             Some(contents) => {
                 let slots = contents.apply(&delta)?;
+                self.groups.note(self.plan.windows, &delta, |row| (slots[row].into(), contents.holds(slots[row])));
                 self.note_rows(&delta, &slots);
             }
             None => {
                 let columns = delta.batch.columns().iter().map(compacted).collect::<Result<_>>()?;
                 delta = delta.with_columns(&self.plan.schema, columns)?;
+                let first = self.entries.end_offset;
+                self.groups.note(self.plan.windows, &delta, |row| (first + row as u64, true));
+                self.wake_readers();
             }
         }
         let newest = self.note_entry(&delta, now);
@@ -128,11 +158,17 @@ impl Feed {
     pub fn move_on(&mut self, commit: u64, bounds: &[Time]) -> Result<()> {
         if *self.bounds != *bounds {
             self.bounds = bounds.into();
+            self.wake_readers();
             if let Some(last) = self.entries.last_mut().filter(|last| last.commit == commit) {
                 last.bounds = self.bounds.clone();
             }
         }
         self.expire_rows(commit)
+    }
+
+    pub fn wake_readers(&self) {
+        // It fails when nobody waits.
+        let _ = self.signal.send(());
     }
 
     /// Takes over a new definition with the same columns.
@@ -144,15 +180,17 @@ impl Feed {
     /// Lets a log take the rows of a job that starts afresh, whose time begins again.
     pub fn rewind(&mut self) {
         (self.bounds, self.unbounded_before) = (vec![START; self.plan.bounds].into(), self.entries.end);
+        self.groups = Groups::starting_at(if self.contents.is_some() { 0 } else { self.entries.end_offset });
     }
 
     /// Frees what no reader needs. None of them will want an entry before `position`.
     pub fn trim(&mut self, position: u64, now: Time) -> Result<()> {
+        self.receipts.expire(now);
         if self.contents.is_some() {
             self.entries.drop_while(|entry| entry.number < position);
         } else {
             let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
-            self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff);
+            self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff && self.groups.lets_go(self.plan.windows, &entry.delta, entry.offset));
             self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))?;
         }
         self.account();
@@ -170,12 +208,16 @@ impl Feed {
         if let Some(contents) = &mut self.contents {
             contents.save(ROWS, &mut saver)?;
         }
+        self.receipts.save(KEYS, &mut saver)?;
         Ok(FeedRecord {
             end: self.entries.end,
             bounds: self.bounds.iter().copied().map(Instant).collect(),
             watermark: self.watermark,
             unbounded_before: self.unbounded_before,
             cursors: self.cursors.clone(),
+            epoch: self.epoch,
+            end_offset: self.entries.end_offset,
+            groups: self.groups.record.clone(),
         })
     }
 
@@ -186,15 +228,18 @@ impl Feed {
                 let saved = Restored::from(&batch?);
                 match &mut feed.contents {
                     Some(contents) if key.table == ROWS => contents.restore(saved)?,
+                    _ if key.table == KEYS => feed.receipts.restore(saved)?,
                     _ => feed.entries.restore(&plan.schema, saved)?,
                 }
             }
         }
-        feed.entries.end = record.end;
+        feed.entries.end_at(record.end, record.end_offset);
         feed.bounds = record.bounds.iter().map(|bound| bound.0).collect();
         (feed.watermark, feed.unbounded_before) = (record.watermark, record.unbounded_before);
         feed.cursors = record.cursors.clone();
+        (feed.epoch, feed.groups.record) = (record.epoch, record.groups.clone());
         feed.note_all()?;
+        feed.index_windows()?;
         Ok(feed)
     }
 
@@ -204,9 +249,10 @@ impl Feed {
 
     /// How many distinct rows a table has or how many a log has, and their bytes.
     pub fn size(&self) -> (usize, usize) {
+        let bytes = self.entries.bytes() + self.receipts.bytes() + self.groups.bytes();
         match &self.contents {
-            Some(contents) => (contents.len(), contents.bytes() + self.entries.bytes()),
-            None => (self.entries.from(0).map(|entry| entry.delta.len()).sum(), self.entries.bytes()),
+            Some(contents) => (contents.len(), contents.bytes() + bytes),
+            None => ((self.entries.end_offset - self.entries.offset_of(0)) as usize, bytes),
         }
     }
 }

@@ -90,6 +90,7 @@ impl Feed {
         for slots in old.chunks(BATCH_ROWS) {
             let Some(contents) = &self.contents else { break };
             let rows = contents.read(slots)?;
+            self.groups.expire(self.plan.windows, &rows);
             let weights = (0..rows.len()).map(|row| -rows.weight(row)).collect();
             self.append(commit, Delta::weighted(rows.batch, weights), START)?;
         }

@@ -19,6 +19,7 @@ pub use self::target::{Target, Transaction, withdrawn};
 pub use self::values::constant;
 use super::Engine;
 use super::catalog::{Object, Writable};
+use super::feed::{Group, Receipt};
 use super::output::feed_of;
 use super::record::{from_json, to_json};
 use super::state::{Round, State};
@@ -37,6 +38,18 @@ pub struct Note {
     /// Named subscribers' positions; `None` removes one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cursors: BTreeMap<String, (String, Option<u64>)>,
+    /// The write's idempotency key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub receipts: BTreeMap<String, Receipt>,
+    /// Consumer groups as they now stand; `None` removes one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, (String, Option<Group>)>,
+}
+
+impl Note {
+    fn is_empty(&self) -> bool {
+        self.watermarks.is_empty() && self.cursors.is_empty() && self.receipts.is_empty() && self.groups.is_empty()
+    }
 }
 
 /// A commit in the making.
@@ -116,6 +129,13 @@ impl State {
             feed.cursors.remove(name);
             feed.cursors.extend(position.map(|position| (name.clone(), position)));
         }
+        for (owner, receipt) in &writes.note.receipts {
+            feed_of(&mut self.feeds, id_of(owner)?)?.receipts.add(*receipt);
+        }
+        for (owner, (name, group)) in &writes.note.groups {
+            let Some(feed) = self.feeds.get_mut(&id_of(owner)?) else { continue };
+            feed.set_group(name, group.clone())?;
+        }
         Ok(())
     }
 
@@ -144,7 +164,7 @@ impl Engine {
     /// Logs a commit, runs the jobs that it reaches, releases the lock, and waits until the commit is durable.
     pub fn commit(&self, mut state: MutexGuard<'_, State>, mut writes: Writes) -> Result<()> {
         writes.rows.retain(|(_, delta)| !delta.is_empty());
-        if writes.rows.is_empty() && writes.note.watermarks.is_empty() && writes.note.cursors.is_empty() {
+        if writes.rows.is_empty() && writes.note.is_empty() {
             return Ok(());
         }
         state.check_room(&writes)?;
