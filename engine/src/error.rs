@@ -172,9 +172,10 @@ impl Error {
         self
     }
 
-    /// Forgets the span, which belongs to another text than the user's statement (a view's, say).
+    /// Forgets the place, which belongs to another text than the user's statement (a view's, say).
     pub(crate) fn unplaced(mut self) -> Self {
         self.details().span = None;
+        self.details().location = None;
         self
     }
 

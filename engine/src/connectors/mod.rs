@@ -6,12 +6,16 @@ mod location;
 mod options;
 mod sinks;
 mod source;
-mod text;
+pub mod text;
 
 pub use declare::{policy, source};
+#[cfg(feature = "server")]
+pub use file::format::Formats;
 #[cfg(test)]
 pub use location::faulty::{Fault, FaultyStore};
 pub use location::{Entry, Location, NewFile, OpenFile, Resolver, Sandbox, block_on};
 pub use options::Options;
+#[cfg(feature = "server")]
+pub use sinks::files::text::Json;
 pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};
 pub use source::{BadRow, BadRows, Chunk, Origin, Read, ReadRequest, Reader, Source, SourcePolicy, Start};

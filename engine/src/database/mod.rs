@@ -50,6 +50,8 @@ pub use self::cursor::Cursor;
 pub use self::define::creation;
 pub use self::registered::Connectors;
 use self::scheduler::Alarm;
+#[cfg(feature = "server")]
+pub use self::show::type_name;
 pub use self::show::{snapshot_table, table};
 use self::state::State;
 pub use self::tenant::Grant;

@@ -51,7 +51,7 @@ pub fn snapshot_table(all: &[SnapshotInfo]) -> Result<RecordBatch> {
 }
 
 /// A type as SQL spells it.
-fn type_name(data_type: &DataType) -> String {
+pub fn type_name(data_type: &DataType) -> String {
     let name = match data_type {
         DataType::Boolean => "BOOLEAN",
         DataType::Int8 => "TINYINT",

@@ -233,6 +233,7 @@ impl Dataflow {
             late_rows: self.vertices.iter().map(|vertex| vertex.dropped().late).sum(),
             skipped_rows: scans().map(|scan| scan.triage.skipped).sum(),
             fraction: (present > 0).then(|| (read as f64 / present as f64).min(1.0)),
+            unread: present.saturating_sub(read),
             watermark: watermark.filter(|time| ![START, END].contains(time)),
             waiting_for: waiting_for(&self.vertices),
             nodes: self.vertices.iter().map(Vertex::stats).collect(),

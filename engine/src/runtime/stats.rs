@@ -17,6 +17,9 @@ pub struct Stats {
     pub skipped_rows: u64,
     /// The share of the sources' present contents that has been read.
     pub fraction: Option<f64>,
+    /// The rest of them, in their own units: bytes of files, messages of Kafka.
+    #[cfg_attr(not(feature = "server"), allow(dead_code))]
+    pub unread: u64,
     /// The least watermark of the inputs, while that is an instant.
     pub watermark: Option<Time>,
     /// In words: which partition holds the watermark back, and where it stands.
@@ -74,6 +77,7 @@ impl Control {
             late_rows: sum(|stats| stats.late_rows),
             skipped_rows: sum(|stats| stats.skipped_rows),
             fraction: (!fractions.is_empty()).then(|| fractions.iter().sum::<f64>() / fractions.len() as f64),
+            unread: sum(|stats| stats.unread),
             watermark: all.iter().filter_map(|stats| stats.watermark).min(),
             waiting_for: slowest.and_then(|stats| stats.waiting_for.clone()),
             nodes: all.iter().flat_map(|stats| stats.nodes.clone()).collect(),

@@ -75,6 +75,11 @@ impl Caller {
         Ok(Session::new(self.clone(), slot))
     }
 
+    /// Counts a request that goes on with one admitted earlier, as the next page of a query does.
+    pub fn pace(&self) -> Result<(), Refusal> {
+        self.usage.count_request().map_err(|refusal| self.gate.audit.refused(self, &Request::new("page", ""), refusal))
+    }
+
     /// Admits a request that is not a statement.
     pub fn admit(&self, needs: Role, action: &'static str, object: &str) -> Result<Permit, Refusal> {
         self.admit_request(needs, Request::new(action, object))

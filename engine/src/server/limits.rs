@@ -26,6 +26,8 @@ pub struct Limits {
     pub query_time: Duration,
     pub step_time: Duration,
     pub idle_transaction_time: Duration,
+    /// How long an ingest's idempotency key is remembered.
+    pub idempotency_time: Duration,
     pub result_size: usize,
     pub memory: usize,
     pub stored_state: usize,
@@ -42,6 +44,7 @@ impl Default for Limits {
             query_time: Duration::from_secs(300),
             step_time: Duration::from_secs(10),
             idle_transaction_time: Duration::from_secs(600),
+            idempotency_time: Duration::from_secs(3600),
             result_size: 256 << 20,
             memory: 1 << 30,
             stored_state: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
@@ -77,6 +80,7 @@ impl Limits {
             ("query_time", &mut self.query_time),
             ("step_time", &mut self.step_time),
             ("idle_transaction_time", &mut self.idle_transaction_time),
+            ("idempotency_time", &mut self.idempotency_time),
         ];
         let keys = sizes.iter().chain(&counts).map(|(key, _)| *key).chain(times.iter().map(|(key, _)| *key));
         given.allow("limits", &keys.collect::<Vec<_>>())?;

@@ -17,6 +17,13 @@ pub enum Reason {
     /// The role, the sandbox or the check for browsers forbids it.
     Forbidden,
     NotFound,
+    WrongMethod,
+    /// An idempotency key or a lease belongs to another request.
+    Conflict,
+    /// A cursor, a position or a window is no longer kept.
+    Gone,
+    /// The body's content type or encoding.
+    Unsupported,
     /// The body or the result.
     TooLarge,
     TooFast,
@@ -48,6 +55,10 @@ impl Refusal {
             Reason::Unauthenticated => (401, "28P01", "unauthenticated"),
             Reason::Forbidden => (403, "42501", "forbidden"),
             Reason::NotFound => (404, "42704", "not_found"),
+            Reason::WrongMethod => (405, "0A000", "wrong_method"),
+            Reason::Conflict => (409, "55000", "conflict"),
+            Reason::Gone => (410, "55000", "gone"),
+            Reason::Unsupported => (415, "0A000", "unsupported"),
             Reason::TooLarge => (413, "54000", "too_large"),
             Reason::TooFast => (429, "53400", "rate_limit"),
             Reason::TooMany => (429, "53300", "too_many"),

@@ -2,7 +2,7 @@
 
 mod blocks;
 mod conform;
-mod format;
+pub mod format;
 mod infer;
 mod ledger;
 mod listing;

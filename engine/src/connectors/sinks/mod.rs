@@ -1,7 +1,7 @@
 //! What every sink offers: it takes rows, and makes them visible when a snapshot that covers them is committed.
 
 mod blackhole;
-mod files;
+pub mod files;
 
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;

@@ -117,6 +117,12 @@ pub fn members(bytes: &[u8], at: usize, depth: usize, mut visit: impl FnMut(Cell
     })
 }
 
+/// Visits the keys of a record that has been read without a flaw.
+#[cfg(feature = "server")]
+pub fn each_key(record: &[u8], mut visit: impl FnMut(&[u8])) {
+    let _ = members(record, 0, 1, |key, _| visit(&key.value(record)));
+}
+
 /// Visits the items of the array at `at`, and returns the place after it.
 pub fn items(bytes: &[u8], at: usize, depth: usize, mut visit: impl FnMut(Cell)) -> Result<usize, Fault> {
     sequence(bytes, at, (b'[', "an array"), (b']', "a comma or ]"), |at| {

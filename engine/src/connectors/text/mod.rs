@@ -29,6 +29,8 @@ pub use moment::{Order, TimeFormat, parse_instant};
 pub use number::Mark;
 pub use parser::{Parser, Target};
 pub use survey::Survey;
+#[cfg(feature = "server")]
+pub use {cells::Record, json::each_key};
 
 /// The longest record.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;

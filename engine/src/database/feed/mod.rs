@@ -105,8 +105,12 @@ impl Feed {
         self
     }
 
+    fn bytes_besides_contents(&self) -> usize {
+        self.entries.bytes() + self.receipts.bytes() + self.groups.bytes()
+    }
+
     fn account(&mut self) {
-        self.charge.set(self.entries.bytes() + self.contents.as_ref().map_or(0, Contents::bytes_in_use));
+        self.charge.set(self.bytes_besides_contents() + self.contents.as_ref().map_or(0, Contents::bytes_in_use));
     }
 
     /// A copy of what a reader that has taken a table's present rows still needs, to be read without the lock.
@@ -190,7 +194,11 @@ impl Feed {
             self.entries.drop_while(|entry| entry.number < position);
         } else {
             let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
-            self.entries.drop_while(|entry| entry.number < position && entry.newest < cutoff && self.groups.lets_go(self.plan.windows, &entry.delta, entry.offset));
+            self.entries.drop_while(|entry| {
+                entry.number < position
+                    && entry.newest < cutoff
+                    && self.groups.lets_go(self.plan.windows, &entry.delta, entry.offset)
+            });
             self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))?;
         }
         self.account();
@@ -249,7 +257,7 @@ impl Feed {
 
     /// How many distinct rows a table has or how many a log has, and their bytes.
     pub fn size(&self) -> (usize, usize) {
-        let bytes = self.entries.bytes() + self.receipts.bytes() + self.groups.bytes();
+        let bytes = self.bytes_besides_contents();
         match &self.contents {
             Some(contents) => (contents.len(), contents.bytes() + bytes),
             None => ((self.entries.end_offset - self.entries.offset_of(0)) as usize, bytes),

@@ -6,7 +6,7 @@ mod outbox;
 mod pieces;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
