@@ -103,6 +103,7 @@ impl Connection {
         work: impl FnOnce(&Call<'_>) -> Result<T>,
     ) -> Result<T> {
         *self.running.lock() = Arc::downgrade(watch);
+        watch.control.namespace.get_or_init(|| self.namespace.clone());
         let mut watches = self.engine.watches.lock();
         watches.retain(|other| other.strong_count() > 0);
         watches.push(Arc::downgrade(watch));
@@ -118,7 +119,13 @@ impl Connection {
         let object = self.engine.catalog().get(&self.namespace, name, "stream or table")?.clone();
         let stored = rows(object.writable()?)?;
         self.engine
-            .insert(&object, stored, None, self.transaction.lock().get_mut().as_mut(), &Control::default())
+            .insert(
+                &object,
+                stored,
+                None,
+                self.transaction.lock().get_mut().as_mut(),
+                &Control::within(&self.namespace),
+            )
             .map(drop)
     }
 }

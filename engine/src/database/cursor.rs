@@ -34,13 +34,13 @@ impl Cursor {
             return Err(Error::sql(format!("a named subscriber needs a stream that the database keeps, not {log}"))
                 .with_hint(format!("make one: CREATE STREAM changes AS SELECT * FROM {} EMIT CHANGES", log.name)));
         };
-        let cursor = Self { engine, log, name, schema, control: Control::default() };
+        let cursor = Self { control: Control::within(&log.name.namespace), engine, log, name, schema };
         cursor.set(|position, first| Some(position.unwrap_or(first))).map(|()| cursor)
     }
 
     /// Changes the position durably. `choose` gets the present one and that of the log's first row.
     fn set(&self, choose: impl FnOnce(Option<u64>, u64) -> Option<u64>) -> Result<()> {
-        let mut state = self.engine.lock_for_writing(&Control::default())?;
+        let mut state = self.engine.lock_for_writing(&Control::within(&self.log.name.namespace))?;
         state.check_current(&self.log)?;
         let (feed, mut writes) = (feed_of(&mut state.feeds, self.log.id)?, Writes::default());
         let old = feed.cursors.get(&self.name).copied();

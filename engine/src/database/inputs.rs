@@ -109,6 +109,12 @@ impl Inputs {
         begun.map(|input| (input.object.name.to_string(), input.position)).collect()
     }
 
+    pub fn has_waiting(&self, feeds: &Feeds) -> bool {
+        let waits =
+            |input: &Input| input.feed(feeds).is_ok_and(|feed| feed.entries.from(input.position).next().is_some());
+        self.list.iter().any(waits)
+    }
+
     /// Takes the next commit, or else any new bounds. `latest` is the database's latest commit.
     pub fn next(&mut self, feeds: &Feeds, latest: u64) -> Result<Option<Step>> {
         let mut next = None;

@@ -50,6 +50,11 @@ impl Job {
         }
     }
 
+    /// Whether it owes work for commits, and so holds back the later jobs and the statements of its namespace.
+    pub fn is_behind(&self) -> bool {
+        !self.is_paused && !self.is_suspended && self.task.as_ref().is_ok_and(|task| task.is_behind)
+    }
+
     pub fn stats(&self) -> Stats {
         self.task.as_ref().map_or_else(|_| self.last_stats.clone(), |task| task.flow.stats())
     }

@@ -122,7 +122,13 @@ impl Engine {
                 self.job_alarm.ring();
             }
             let activity = self.round(&mut state, if self.is_live() { Round::Commits } else { Round::Sources })?;
-            if self.is_live() || !(activity.has_worked || activity.is_waiting) {
+            if self.is_live() && activity.is_waiting {
+                self.job_alarm.ring();
+            }
+            if self.is_live() && state.is_behind(control) {
+                self.has_moved.wait_for(&mut state, REFRESH);
+                continue;
+            } else if self.is_live() || !(activity.has_worked || activity.is_waiting) {
                 return Ok(state);
             }
             MutexGuard::unlock_fair(state);

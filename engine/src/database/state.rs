@@ -11,6 +11,7 @@ use super::job::Job;
 use super::output::Moment;
 use super::task::{Activity, Task};
 use crate::error::{Error, Result};
+use crate::runtime::Control;
 use crate::storage::Changes;
 use crate::time::Time;
 
@@ -80,13 +81,25 @@ impl State {
         self.job(object.id).and_then(|job| job.task.as_ref().err()).cloned().map_or(Ok(()), Err)
     }
 
+    /// Whether a job that `control`'s statement waits for has yet to apply some commit.
+    pub fn is_behind(&self, control: &Control) -> bool {
+        let is_awaited = |job: &Job| control.namespace.get().is_none_or(|own| *own == job.object.name.namespace);
+        self.jobs.iter().any(|job| job.is_behind() && is_awaited(job))
+    }
+
     pub fn round(&mut self, round: Round, now: Time) -> Result<Activity> {
         let mut activity = Activity::default();
         let mut latest = Moment { commit: self.commit, now };
         let read_sources = round != Round::Commits;
+        // What is behind goes on only in the scheduler's rounds, so that no other tenant's statement does its work.
+        let mut behind: Vec<Arc<str>> = Vec::new();
         for index in 0..if self.is_held { 0 } else { self.jobs.len() } {
             let job = &mut self.jobs[index];
-            if round == Round::Background && job.rests_until.is_some_and(|until| Instant::now() < until) {
+            if behind.contains(&job.object.name.namespace) {
+                continue;
+            } else if job.is_behind() && !read_sources {
+                activity.is_waiting = true;
+            } else if round == Round::Background && job.rests_until.is_some_and(|until| Instant::now() < until) {
                 activity.is_polling = true;
             } else if let (Ok(task), false) = (&mut job.task, job.is_paused || job.is_suspended) {
                 match task.take_turn(&mut self.feeds, &mut latest, read_sources) {
@@ -94,9 +107,16 @@ impl State {
                     Err(error) => self.fail(index, error),
                 }
             }
+            let job = &self.jobs[index];
+            behind.extend(job.is_behind().then(|| job.object.name.namespace.clone()));
         }
         self.subscribers.retain_mut(|subscriber| {
             let turn = subscriber.watch.control.check();
+            let waits_for_jobs = subscriber.watch.control.namespace.get().is_some_and(|own| behind.contains(own));
+            if turn.is_ok() && (waits_for_jobs || (subscriber.task.is_behind && !read_sources)) {
+                activity.is_waiting = true;
+                return true;
+            }
             let turn = turn.and_then(|()| subscriber.task.take_turn(&mut self.feeds, &mut latest, read_sources));
             match turn {
                 Ok(own) if !subscriber.task.has_ended() => {

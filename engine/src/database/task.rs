@@ -1,6 +1,7 @@
 //! A dataflow with its inputs and its output: the running part of a job or of an `EMIT` query.
 
 use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
@@ -11,6 +12,9 @@ use super::output::{Moment, Output, present};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::runtime::{Capture, Dataflow, Emit, Status, guarded};
+
+/// How long a confined task may go on with waiting commits before other tenants get the lock.
+const SHARE: Duration = Duration::from_millis(50);
 
 pub struct Task {
     pub flow: Dataflow,
@@ -24,6 +28,8 @@ pub struct Task {
     pub has_started: bool,
     /// Whether it has looked at its sources in this process.
     has_polled: bool,
+    /// Its last turn used up its share of time, and left commits waiting.
+    pub is_behind: bool,
 }
 
 /// What a turn did, and why it did no more.
@@ -50,7 +56,17 @@ impl Activity {
 impl Task {
     pub fn new(plan: &JobPlan, flow: Dataflow, inputs: Inputs, output: Output) -> Self {
         let (schema, stop_after) = (plan.schema.clone(), plan.planned.stop_after);
-        Self { flow, inputs, output, schema, stop_after, counted: 0, has_started: false, has_polled: false }
+        Self {
+            flow,
+            inputs,
+            output,
+            schema,
+            stop_after,
+            counted: 0,
+            has_started: false,
+            has_polled: false,
+            is_behind: false,
+        }
     }
 
     fn has_reached_limit(&self) -> bool {
@@ -64,7 +80,16 @@ impl Task {
     /// Takes every waiting commit and, with `read_sources`, one step of its sources, which is a commit of its own.
     pub fn take_turn(&mut self, feeds: &mut Feeds, latest: &mut Moment, read_sources: bool) -> Result<Activity> {
         let mut activity = Activity::default();
+        let began = self.flow.allowance().step.as_ref().map(|_| Instant::now());
+        self.is_behind = false;
         while !self.has_ended() && self.output.is_ready() {
+            if activity.has_worked
+                && began.is_some_and(|began| began.elapsed() > SHARE)
+                && self.inputs.has_waiting(feeds)
+            {
+                (self.is_behind, activity.is_waiting) = (true, true);
+                return Ok(activity);
+            }
             let Some(step) = self.inputs.next(feeds, latest.commit)? else { break };
             let moment = Moment { commit: step.commit, ..*latest };
             self.run(feeds, moment, |flow, inputs, emit| inputs.apply(&step, flow, emit))?;

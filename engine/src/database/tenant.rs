@@ -10,6 +10,7 @@ use super::Engine;
 use super::catalog::{Catalog, Object};
 use crate::connectors::{Resolver, Sandbox};
 use crate::error::{Error, Result};
+use crate::plan::{Room, guard_inflating};
 use crate::runtime::{Account, Allowance, Environment};
 
 /// The most rows in a step of a confined job, since the other tenants wait for it.
@@ -69,10 +70,14 @@ impl Tenant {
         let busy = over("memory", grant.memory, "ask for fewer rows or groups at a time, or run fewer statements");
         let full = over("stored_state", grant.stored_state, "delete rows, drop objects, or set a retention or a TTL");
         let stored = Account::default().limited(grant.stored_state, full.clone());
+        let memory = Account::default().limited(grant.memory, busy.clone());
+        // Jobs call these functions too, so what statements hold just now does not count.
+        let room: Room = Arc::new(move |bytes| if bytes > grant.memory { Err(busy.clone()) } else { Ok(()) });
+        guard_inflating(&mut session, &room);
         Self {
             resolver: engine.resolver.confined(grant.sandbox),
             session,
-            memory: Account::default().limited(grant.memory, busy),
+            memory,
             stored_by_jobs: stored.limited(grant.stored_state.saturating_add(grant.stored_state / 4), full),
             stored,
             jobs: grant.jobs,

@@ -4,6 +4,7 @@ mod bind;
 mod compile;
 mod conditions;
 mod derive;
+mod inflating;
 mod intervals;
 mod layout;
 mod logical;
@@ -31,6 +32,7 @@ use datafusion::sql::sqlparser::ast;
 
 use self::bind::{Binder, distinct_names};
 use self::compile::Compiler;
+pub use self::inflating::{Room, guard_inflating};
 pub use self::layout::Layout;
 pub use self::lowered::Lowered;
 pub use self::node::{Bound, EventTime, FeedSpec, Kind, Node, ScanSpec, Stateful};

@@ -1,6 +1,7 @@
 //! The figures of a run, and the handle through which other threads see them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -52,11 +53,17 @@ pub struct NodeStats {
 #[derive(Debug, Default)]
 pub struct Control {
     cancelled: AtomicBool,
+    /// Whose jobs the statement waits for; without one, everyone's.
+    pub namespace: OnceLock<Arc<str>>,
     /// One for each of the query's dataflows.
     stats: Mutex<Vec<Stats>>,
 }
 
 impl Control {
+    pub fn within(namespace: &Arc<str>) -> Self {
+        Self { namespace: namespace.clone().into(), ..Self::default() }
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }

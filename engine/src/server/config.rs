@@ -275,11 +275,12 @@ impl ServerConfig {
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let chain = chain.map_err(|cause| unusable(certificate, &cause))?;
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, &cause))?;
-        let mut config =
-            rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .with_safe_default_protocol_versions()
-                .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
-                .map_err(|cause| unusable(&format!("{certificate} with {key}"), &cause))?;
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with no more than a C compiler")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
+            .map_err(|cause| unusable(&format!("{certificate} with {key}"), &cause))?;
         config.alpn_protocols = vec![b"http/1.1".to_vec(), b"postgresql".to_vec()];
         Ok(Some(Arc::new(config).into()))
     }

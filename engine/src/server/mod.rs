@@ -17,6 +17,8 @@ mod refusal;
 mod results;
 mod session;
 mod stall;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

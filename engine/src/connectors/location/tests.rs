@@ -99,3 +99,64 @@ fn bad_paths_are_refused_without_their_secrets() {
         assert!(!Resolver::default().resolve(path).unwrap_err().to_string().contains("secret"));
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_sandbox_follows_links_and_asks_again_at_each_use() {
+    use std::os::unix::fs::symlink;
+
+    let folder = tempfile::tempdir().unwrap();
+    let at = |path: &str| format!("{}/{path}", folder.path().display());
+    for name in ["in/a", "in/db/a", "in2/a", "out/a", "secret/a"] {
+        Resolver::default().resolve(&at(name)).unwrap().put("x".into()).unwrap();
+    }
+    for (link, target) in [("in/near", "in/a"), ("in/far", "secret"), ("out/dangling", "secret/new")] {
+        symlink(at(target), at(link)).unwrap();
+    }
+    let roots = |path| vec![Sandbox::root(&at(path)).unwrap()];
+    let sandbox = Sandbox {
+        read_paths: roots("in"),
+        write_paths: roots("out"),
+        private_paths: roots("in/db"),
+        ..Default::default()
+    };
+    let resolver = Resolver::default().confined(Arc::new(sandbox));
+    let is_denied = |error| matches!(error, Some(crate::Error::Denied(_)));
+    for path in ["in/a", "in/near", "in/./a", "in/../out/a", "out/a"] {
+        assert_eq!(resolver.resolve(&at(path)).unwrap().open().unwrap().size(), 1, "{path}");
+    }
+    for path in ["", "in2/a", "in/db/a", "in/far/a", "in/../secret/a", "in/no/../../secret/a", "secret/../in/a"] {
+        assert!(is_denied(resolver.resolve(&at(path)).err()), "{path}");
+    }
+    for path in ["in/a", "out/dangling", "out/dangling/", "out/dangling/a"] {
+        assert!(is_denied(resolver.for_writing().resolve(&at(path)).err()), "{path}");
+    }
+    assert!(is_denied(resolver.resolve(&at("in")).unwrap().list_where(&|name| name != "db").err()));
+
+    let later = resolver.for_writing().resolve(&at("out/later")).unwrap().join("a");
+    let listed = resolver.resolve(&at("in/a")).unwrap().stat().unwrap().unwrap();
+    symlink(at("secret"), at("out/later")).unwrap();
+    std::fs::remove_file(at("in/a")).and_then(|()| symlink(at("secret/a"), at("in/a"))).unwrap();
+    let errors = [later.read().err(), later.delete().err(), later.new_file().err(), listed.open().err()];
+    assert!(errors.into_iter().all(is_denied));
+}
+
+#[test]
+fn a_sandbox_allows_only_its_prefixes_hosts_and_secrets() {
+    let resolver = Resolver::default().with_store("test://bucket", Arc::new(object_store::memory::InMemory::new()));
+    let resolver = resolver.confined(Arc::new(Sandbox {
+        read_paths: vec![Sandbox::root("test://bucket/in").unwrap()],
+        hosts: vec![("db".into(), Some(1)), ("::1".into(), None)],
+        secrets: [("KEY".into(), "value".into())].into(),
+        ..Default::default()
+    }));
+    let paths = ["bucket/in/a", "bucket/in2/a", "bucket/in/../a", "bucket", "other/in/a"];
+    assert_eq!(
+        paths.map(|path| resolver.resolve(&format!("test://{path}")).is_ok()),
+        [true, false, false, false, false]
+    );
+    let hosts = [("DB", 1), ("[::1]", 9), ("db", 2), ("db2", 1)];
+    assert_eq!(hosts.map(|(host, port)| resolver.check_host(host, port).is_ok()), [true, true, false, false]);
+    assert_eq!(resolver.expand("a${KEY}${").unwrap(), "avalue${");
+    assert!(matches!(resolver.expand("${PATH}"), Err(crate::Error::Denied(_))));
+}

@@ -149,7 +149,7 @@ impl Engine {
     pub fn lock_for_writing(&self, control: &Control) -> Result<MutexGuard<'_, State>> {
         loop {
             let mut state = self.lock()?;
-            if state.is_held || !self.is_live() {
+            if state.is_held || !self.is_live() || state.is_behind(control) {
                 drop(state);
                 state = self.caught_up(control)?;
             }
@@ -245,7 +245,7 @@ impl Engine {
             return Err(Error::sql(format!("{log} has no watermark of its own to advance"))
                 .with_hint("that takes a stream that is written to, and declares a WATERMARK"));
         }
-        let mut state = self.lock_for_writing(&Control::default())?;
+        let mut state = self.lock_for_writing(&Control::within(&log.name.namespace))?;
         state.check_current(log)?;
         let (mut watermark, mut writes) = (feed_of(&mut state.feeds, log.id)?.watermark, Writes::default());
         if watermark.bound() < time {
