@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -28,6 +29,23 @@ struct Queue {
     /// The tasks that wait, and whether the pool has closed.
     state: Mutex<(Waiting, bool)>,
     wake: Condvar,
+    idleness: Mutex<Idleness>,
+}
+
+/// Adds up the time that threads spend with nothing to do.
+#[derive(Default)]
+struct Idleness {
+    sleepers: u32,
+    counted_until: Option<Instant>,
+    total: Duration,
+}
+
+impl Idleness {
+    fn counted(&mut self) -> &mut Self {
+        let now = Instant::now();
+        self.total += self.counted_until.replace(now).map_or(Duration::ZERO, |then| (now - then) * self.sleepers);
+        self
+    }
 }
 
 trait Runnable: Send + Sync {
@@ -68,10 +86,18 @@ impl<T: Send> Runnable for Work<T> {
 }
 
 impl Queue {
+    fn idly(&self, sleep: impl FnOnce()) {
+        self.idleness.lock().counted().sleepers += 1;
+        sleep();
+        self.idleness.lock().counted().sleepers -= 1;
+    }
+
     fn serve(&self) {
         loop {
             let mut state = self.state.lock();
-            self.wake.wait_while(&mut state, |(tasks, closed)| tasks.is_empty() && !*closed);
+            while state.0.is_empty() && !state.1 {
+                self.idly(|| self.wake.wait(&mut state));
+            }
             let Some(task) = state.0.pop_front() else { return };
             drop(state);
             if let Some(task) = task.upgrade() {
@@ -88,6 +114,11 @@ impl Pool {
 
     pub fn threads(&self) -> usize {
         self.0.threads
+    }
+
+    /// How long the workers have had nothing to do so far, added up.
+    pub fn idle(&self) -> Duration {
+        self.0.queue.idleness.lock().counted().total
     }
 
     /// Queues work whose result is wanted later, such as decoding ahead. With one thread it runs when it is joined.

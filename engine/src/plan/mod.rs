@@ -16,6 +16,7 @@ mod provider;
 mod rewrite;
 mod session;
 mod shape;
+mod shortcuts;
 mod subqueries;
 mod time_columns;
 mod window_functions;

@@ -51,6 +51,8 @@ pub struct ScanSpec {
     pub event_time: Option<EventTime>,
     /// The query shows `_watermark`, so rows carry it even where none is late.
     pub shows_watermark: bool,
+    /// Rows whose event time is NULL carry their `_watermark`, as something further on may go by it.
+    pub marks_timeless: bool,
     /// A file table: it is read to its end before any stream of the query, and never followed.
     pub is_table: bool,
 }

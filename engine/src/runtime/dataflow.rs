@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 
 use super::assemble::{assemble, feeds_of, reads_clock, record};
-use super::balance::Balancer;
+use super::balance::{Balancer, Timing};
 use super::exchange::{coalesce, portions};
 use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
 use super::net::NetChanges;
@@ -15,7 +15,7 @@ use super::scan::schedule::{self, Intake};
 use super::shards::Shards;
 use super::warnings::{Warnings, waiting_for};
 use super::{Allowance, AtEnd, Capture, DEFAULT_STEP_ROWS, Environment, Reading, Saved, Stats, guarded, rows_in};
-use crate::delta::Delta;
+use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::{Error, Result};
 use crate::plan::{FeedSpec, Kind, Node};
 use crate::state::SavedRows;
@@ -65,7 +65,10 @@ pub struct Dataflow {
 impl Dataflow {
     /// With `saved` it resumes, and must be given its operators' rows through [`restore`](Self::restore) first.
     pub fn new(root: &Arc<Node>, environment: &Environment, reading: Reading, saved: Option<&Saved>) -> Result<Self> {
-        let vertices = guarded(|| assemble(root, environment, &reading, saved.map_or(&[], |saved| &saved.nodes)))?;
+        let mut vertices = guarded(|| assemble(root, environment, &reading, saved.map_or(&[], |saved| &saved.nodes)))?;
+        if reading.at_end == AtEnd::Close {
+            schedule::put_small_sides_first(&mut vertices);
+        }
         let is_feed = |&index: &usize| matches!(vertices[index].node.kind, Kind::Feed(_));
         let most_changes = environment.memory_limit().map_or(usize::MAX, |limit| limit / 512).clamp(4096, 1 << 20);
         let is_same =
@@ -143,17 +146,20 @@ impl Dataflow {
                 return self.load_tables(emit);
             }
             self.begin(emit)?;
-            let began = Instant::now();
-            let Intake { rows, is_pending } = self.read(false, emit)?;
+            let (began, idle_before) = (Instant::now(), self.environment.pool.idle());
+            let Intake { rows, is_pending, others_wait } = self.read(false, emit)?;
             let (rows, pushing) = (rows + self.pushed.0, self.pushed.1);
             self.advance(rows == 0 && !is_pending, emit)?;
             if !self.has_ended() {
-                self.balancer.after_step(&mut self.vertices, rows, pushing + began.elapsed())?;
+                // Rows that are pushed need no decoding, which is all that the workers could have done meanwhile.
+                let idle = pushing + (self.environment.pool.idle() - idle_before);
+                let timing = Timing { elapsed: pushing + began.elapsed(), idle };
+                self.balancer.after_step(&mut self.vertices, rows, timing)?;
             }
             Ok(match rows {
                 0 if is_pending => Status::Waiting,
                 _ if self.has_ended() => Status::Ended,
-                0 => Status::CaughtUp,
+                0 if !others_wait => Status::CaughtUp,
                 _ => Status::Worked,
             })
         })
@@ -324,21 +330,33 @@ impl Dataflow {
         })
     }
 
-    /// Reads either the tables or the streams, and sends their rows on.
+    /// Reads a step's rows of either the tables or the streams. They go on a batch for each thread at a time, while
+    /// they are in the cache.
     fn read(&mut self, tables: bool, emit: &mut Emit<'_>) -> Result<Intake> {
+        let (most, mut step) = (self.environment.rows_per_step(), Intake::default());
+        self.steps += 1;
+        loop {
+            let wanted = (most - step.rows).min(self.environment.pool.threads() * BATCH_ROWS);
+            let part = self.read_part(tables, wanted, emit)?;
+            step = Intake { rows: step.rows + part.rows, ..part };
+            if part.rows < wanted || step.rows >= most {
+                return Ok(step);
+            }
+        }
+    }
+
+    fn read_part(&mut self, tables: bool, most: usize, emit: &mut Emit<'_>) -> Result<Intake> {
         let scans = self.vertices.iter_mut().filter_map(Vertex::scan_mut);
         let mut scans: Vec<_> = scans.filter(|scan| scan.spec.is_table == tables && scan.is_open()).collect();
-        if scans.is_empty() {
-            return Ok(Intake::default());
-        }
+        let Some(turn) = scans.iter().map(|scan| scan.turn).min() else { return Ok(Intake::default()) };
+        let others_wait = scans.extract_if(.., |scan| scan.turn > turn).count() > 0;
         let (began, now) = (Instant::now(), self.environment.clock.now());
-        let intake = schedule::read(&mut scans, self.environment.rows_per_step(), self.steps, now)?;
+        let intake = Intake { others_wait, ..schedule::read(&mut scans, most, self.steps - 1, now)? };
         if let (AtEnd::Stop { close_before: Some(time) }, 0, false) = (self.at_end, intake.rows, intake.is_pending) {
             self.has_changed |= scans.iter().any(|scan| scan.delay.is_some() && scan.watermark < time);
             scans.iter_mut().for_each(|scan| scan.raise(time));
         }
         let busy = began.elapsed();
-        self.steps += 1;
         self.rows_read += intake.rows as u64;
         self.has_changed |= intake.rows > 0;
         self.was_looked_up &= intake.rows == 0;

@@ -1,9 +1,12 @@
 //! Leaves out the changes that cancel within a step.
 
-use arrow::array::UInt32Array;
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 
+use super::exchange::coalesce;
 use super::{Charge, Emit, bytes_of, rows_in};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
@@ -57,25 +60,95 @@ fn net(deltas: Vec<Delta>) -> Result<Vec<Delta>> {
     if !deltas.iter().flat_map(|delta| &delta.weights).flatten().any(|&weight| weight < 0) {
         return Ok(deltas);
     }
-    let all = Delta::concat(&deltas)?;
-    drop(deltas);
-    // Each distinct row's sum stands at its first occurrence.
+    let mut weights: Vec<Vec<i64>> =
+        deltas.iter().map(|delta| (0..delta.len()).map(|row| delta.weight(row)).collect()).collect();
+    let suspects = suspects(&deltas, &weights);
+    let taken = deltas.iter().zip(&suspects).map(|(delta, rows)| delta.take(rows)).collect::<Result<Vec<_>>>()?;
+    let mut sums = sums(&taken)?.into_iter();
+    for (weights, rows) in weights.iter_mut().zip(&suspects) {
+        rows.values().iter().zip(&mut sums).for_each(|(&row, sum)| weights[row as usize] = sum);
+    }
+    let mut net = Vec::new();
+    for sign in [-1, 1] {
+        for (delta, weights) in deltas.iter().zip(&weights) {
+            let kept: Vec<i64> = weights.iter().copied().filter(|weight| weight.signum() == sign).collect();
+            if !kept.is_empty() {
+                let is_kept = BooleanBuffer::collect_bool(weights.len(), |row| weights[row].signum() == sign);
+                let rows = Delta { weights: None, ..delta.clone() }.filter(&is_kept.into())?;
+                net.push(Delta { watermarks: rows.watermarks, ..Delta::weighted(rows.batch, kept) });
+            }
+        }
+    }
+    coalesce(net)
+}
+
+/// For each delta, the rows that may equal one of the other sign. Most changes cancel none, which two Bloom filters
+/// over the columns that are quick to hash can tell.
+fn suspects(deltas: &[Delta], weights: &[Vec<i64>]) -> Vec<UInt32Array> {
+    let hash = |delta: &Delta| {
+        let (columns, mut hashes) = (delta.batch.columns(), vec![0_u64; delta.len()]);
+        for column in columns {
+            match column.data_type() {
+                DataType::Utf8View => {
+                    // A short text is all in its view. Of a longer one that has the length and the first four bytes.
+                    let views = column.as_string_view().views();
+                    let rest = |view: u128| if view as u32 <= 12 { (view >> 64) as u64 } else { 0 };
+                    mix(&mut hashes, column, |row| views[row] as u64 ^ rest(views[row]).rotate_left(8));
+                }
+                other => match other.primitive_width() {
+                    Some(4) => mix_values::<u32>(&mut hashes, column),
+                    Some(8) => mix_values::<u64>(&mut hashes, column),
+                    _ => {}
+                },
+            }
+        }
+        hashes
+    };
+    let hashes: Vec<Vec<u64>> = deltas.iter().map(hash).collect();
+    let words = (rows_in(deltas) / 4).next_power_of_two();
+    let place = |hash: u64| ((hash >> 32) as usize & (words - 1), 1_u64 << (hash & 63) | 1 << (hash >> 6 & 63));
+    let mut filters = vec![[0_u64; 2]; words];
+    for (&hash, &weight) in hashes.iter().flatten().zip(weights.iter().flatten()) {
+        let (word, bits) = place(hash);
+        filters[word][usize::from(weight < 0)] |= bits;
+    }
+    let is_suspect = |hash: u64| {
+        let (word, bits) = place(hash);
+        filters[word][0] & filters[word][1] & bits == bits
+    };
+    let of = |hashes: &Vec<u64>| {
+        hashes.iter().zip(0..).filter(|(hash, _)| is_suspect(**hash)).map(|(_, row)| row).collect::<Vec<u32>>()
+    };
+    hashes.iter().map(|hashes| of(hashes).into()).collect()
+}
+
+fn mix_values<T: ArrowNativeType + Into<u64>>(hashes: &mut [u64], column: &ArrayRef) {
+    let data = column.to_data();
+    let values = data.buffer::<T>(0);
+    mix(hashes, column, |row| values[row].into());
+}
+
+/// Adds a column to the hashes of its rows.
+fn mix(hashes: &mut [u64], column: &ArrayRef, value: impl Fn(usize) -> u64) {
+    let nulls = column.nulls();
+    for (row, hash) in hashes.iter_mut().enumerate() {
+        let value = if nulls.is_some_and(|nulls| nulls.is_null(row)) { 0 } else { value(row) };
+        let product = u128::from(*hash ^ value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+        *hash = (product >> 64) as u64 ^ product as u64;
+    }
+}
+
+/// For each row, the sum of the weights of all that equal it if it is the first of them, and otherwise zero.
+fn sums(deltas: &[Delta]) -> Result<Vec<i64>> {
+    let all = Delta::concat(deltas)?;
     let mut sums = vec![0; all.len()];
-    if all.batch.num_columns() == 0 {
-        sums[0] = (0..all.len()).map(|row| all.weight(row)).sum();
-    } else {
+    if all.batch.num_columns() > 0 {
         let fields = all.batch.columns().iter().map(|column| SortField::new(column.data_type().clone())).collect();
         let rows = RowConverter::new(fields)?.convert_columns(all.batch.columns())?;
         let mut firsts = HashMap::with_capacity(all.len());
         rows.iter().enumerate().for_each(|(row, key)| sums[*firsts.entry(key).or_insert(row)] += all.weight(row));
+    } else if let Some(first) = sums.first_mut() {
+        *first = (0..all.len()).map(|row| all.weight(row)).sum();
     }
-    let sums = &sums;
-    let with_sign = |sign: i64| (0..all.len() as u32).filter(move |&row| sums[row as usize].signum() == sign);
-    let kept: Vec<u32> = with_sign(-1).chain(with_sign(1)).collect();
-    let delta = |rows: &[u32]| {
-        let taken = all.take(&UInt32Array::from(rows.to_vec()))?;
-        let weights = rows.iter().map(|&row| sums[row as usize]).collect();
-        Ok(Delta { watermarks: taken.watermarks, ..Delta::weighted(taken.batch, weights) })
-    };
-    kept.chunks(BATCH_ROWS).map(delta).collect()
+    Ok(sums)
 }

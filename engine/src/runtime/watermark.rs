@@ -48,6 +48,36 @@ pub(super) struct Stamped {
     pub leap: Time,
 }
 
+/// How far times lie from the greatest before them.
+#[derive(Clone, Copy)]
+struct Spread {
+    greatest: i64,
+    most_behind: i64,
+    most_ahead: i64,
+}
+
+impl Spread {
+    fn over(self, times: &[i64]) -> Self {
+        let is_moderate = |bits: u64| bits >> 63 == 0;
+        let shifted = |time: i64| time.wrapping_add(1 << 62) as u64;
+        // Checking first that no difference can overflow is quicker than saturating each.
+        match is_moderate(times.iter().fold(shifted(self.greatest), |bits, &time| bits | shifted(time))) {
+            true => self.by(times, i64::wrapping_sub),
+            false => self.by(times, i64::saturating_sub),
+        }
+    }
+
+    #[inline(always)]
+    fn by(mut self, times: &[i64], difference: impl Fn(i64, i64) -> i64) -> Self {
+        for &time in times {
+            let ahead = difference(time, self.greatest);
+            (self.most_behind, self.most_ahead) = (ahead.min(self.most_behind), ahead.max(self.most_ahead));
+            self.greatest = self.greatest.max(time);
+        }
+        self
+    }
+}
+
 impl Watermark {
     /// No later row has a `_watermark` before this.
     pub fn bound(&self) -> Time {
@@ -70,7 +100,10 @@ impl Watermark {
         let columns = layout.columns.iter().map(|column| column.evaluate(stored)?.into_array(rows));
         let batch = batch_of(&layout.schema, columns.collect::<Result<_, _>>()?, rows)?;
         let watermarks = match layout.event_time {
-            Some((time, Some(delay))) => self.stamp(batch.column(time), delay, always).watermarks,
+            Some((time, Some(delay))) => {
+                let times = batch.column(time);
+                self.stamp(times, delay, always || times.null_count() > 0).watermarks
+            }
             _ => None,
         };
         Ok(Delta { batch, weights: None, watermarks })
@@ -79,17 +112,21 @@ impl Watermark {
     pub(super) fn stamp(&mut self, column: &dyn Array, delay: Time, always: bool) -> Stamped {
         let unit = Unit::of(column.data_type());
         let (lag, floor, before) = (unit.ceil(delay), unit.ceil(self.bound), unit.floor(self.greatest));
-        let times = known_ticks(column);
+        let times = ticks(column);
+        let known: Vec<&[i64]> = match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => nulls.valid_slices().map(|(start, end)| &times[start..end]).collect(),
+            None => vec![&times[..]],
+        };
+        let all = || known.iter().copied().flatten().copied();
         // The first time of all is no leap, so the search starts from it.
-        let mut greatest = if before == i64::MIN { first_known(&times) } else { before };
-        let (mut least, mut most_behind, mut most_ahead) = (i64::MAX, 0, 0);
-        for &time in times.iter() {
-            let ahead = time.saturating_sub(greatest);
-            (most_behind, most_ahead) = (ahead.min(most_behind), ahead.max(most_ahead));
-            (least, greatest) = (least.min(time), greatest.max(time));
-        }
-        let wanted = always || column.null_count() > 0 || most_behind < -lag || least < floor;
-        let watermarks = wanted.then(|| {
+        let start = if before == i64::MIN { all().find(|&time| time != i64::MIN).unwrap_or(before) } else { before };
+        let Spread { greatest, most_behind, most_ahead } = known
+            .iter()
+            .fold(Spread { greatest: start, most_behind: 0, most_ahead: 0 }, |spread, run| spread.over(run));
+        // Only a bound that was raised from outside is further on than the rows themselves have taken it.
+        let is_below_floor = || floor > before.saturating_sub(lag) && all().any(|time| time < floor);
+        let watermarks = (always || most_behind < -lag || is_below_floor()).then(|| {
+            let times = known_ticks(column);
             let mut greatest = before;
             let mark = |&time: &i64| {
                 let earlier = greatest;

@@ -121,6 +121,12 @@ impl Text {
         let left =
             self.plain.as_ref().map(|file| file.size().saturating_sub(self.cursor.offset + self.rest.len() as u64));
         missing = left.map_or(missing, |left| missing.min(left as usize + 1));
+        if let Some(file) = self.plain.as_ref().filter(|file| file.is_local()) {
+            let start = file.size().min(self.cursor.offset + self.rest.len() as u64);
+            let end = file.size().min(start + missing as u64);
+            self.has_ended = end - start < missing as u64;
+            return file.append_range(start..end, &mut self.rest).map(|()| true);
+        }
         self.rest.reserve(missing);
         match self.stream.by_ref().take(missing as u64).read_to_end(&mut self.rest) {
             Ok(read) => self.has_ended = read < missing,

@@ -75,7 +75,7 @@ fn examine(file: &File, formats: &Formats, budget: u64, pool: &Pool) -> Result<F
         opened => opened?,
     };
     let mut found = match formats.of(&file.name, &opened)? {
-        Format::Parquet => match Parquet::open(opened.clone(), file.entry.location.local().is_some()) {
+        Format::Parquet => match Parquet::open(opened.clone()) {
             // It may still be being written; reading will tell.
             Err(error) if !parquet::is_complete(&opened)? => Found { problem: Some(error), ..Found::default() },
             parquet => Found { format: Some(Format::Parquet), fields: parquet?.fields()?, ..Found::default() },

@@ -6,11 +6,13 @@ pub mod format;
 mod infer;
 mod ledger;
 mod listing;
+mod pages;
 mod parquet;
 mod partition;
 mod piece;
 mod plan;
 mod reader;
+mod snappy;
 mod stdin;
 #[cfg(test)]
 mod tests;

@@ -1,21 +1,19 @@
 //! Reads Parquet: row groups are decoded side by side, each a portion at a time.
 
-use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
-use bytes::{Buf, Bytes};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
 };
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
-use parquet::file::reader::{ChunkReader, Length};
 
 use super::conform::{conform, json_lines};
+use super::pages::GroupPages;
 use super::piece::{Cursor, Ending, Piece, Portion, Spoiled, Step};
 use super::plan::FilePlan;
 use super::types;
@@ -25,13 +23,9 @@ use crate::delta::BATCH_ROWS;
 use crate::error::{Error, Result};
 use crate::time::{self, Time, Unit, ticks, timestamps};
 
-/// A column chunk up to this size comes from an object store in one request, and a larger one page by page.
-const MOST_FETCHED: u64 = 64 << 20;
-
 /// An open file and its footer.
 pub struct Parquet {
     file: OpenFile,
-    is_local: bool,
     /// Reads text as views, and INT96 in microseconds, which reach any date.
     metadata: ArrowReaderMetadata,
     /// Reads INT96 in nanoseconds, which wrap around but have the last digits.
@@ -46,7 +40,7 @@ pub fn is_complete(file: &OpenFile) -> Result<bool> {
 }
 
 impl Parquet {
-    pub fn open(file: OpenFile, is_local: bool) -> Result<Self> {
+    pub fn open(file: OpenFile) -> Result<Self> {
         if !is_complete(&file)? {
             let is_begun = b"PAR1".starts_with(&file.read_range(0..file.size().min(4))?);
             return Err(if is_begun {
@@ -71,7 +65,7 @@ impl Parquet {
         let fine = legacy.contains(&true).then(|| hinted(TimeUnit::Nanosecond)).transpose()?;
         let metadata = hinted(TimeUnit::Microsecond)
             .or_else(|error| if fine.is_some() { Err(error) } else { Ok(found.clone()) })?;
-        Ok(Self { file, is_local, metadata, fine, legacy })
+        Ok(Self { file, metadata, fine, legacy })
     }
 
     /// The columns as a source would have them.
@@ -117,32 +111,13 @@ impl Parquet {
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
         let mask = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
-        let mut parts = vec![];
-        for (_, chunk) in metadata
-            .metadata()
-            .row_group(group)
-            .columns()
-            .iter()
-            .enumerate()
-            .filter(|(leaf, _)| mask.leaf_included(*leaf))
-        {
-            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-            let (Ok(start), Ok(length)) = (u64::try_from(start), u64::try_from(chunk.compressed_size())) else {
-                return Err(Error::data("its footer is damaged"));
-            };
-            if !self.is_local && length <= MOST_FETCHED {
-                parts.push((start, self.file.read_range(start..start + length)?));
-            }
-        }
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            Fetched { file: self.file.clone(), parts },
-            metadata.clone(),
-        );
-        let mut builder = builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows);
-        if rows.start > 0 || rows.end < metadata.metadata().row_group(group).num_rows() as usize {
-            builder = builder.with_offset(rows.start).with_limit(rows.len());
-        }
-        Ok(builder.build()?)
+        let rows = rows.start..rows.end.min(metadata.metadata().row_group(group).num_rows() as usize);
+        let levels =
+            parquet_to_arrow_field_levels(metadata.parquet_schema(), mask.clone(), Some(metadata.schema().fields()))?;
+        let pages = GroupPages::new(&self.file, metadata.metadata(), group, &mask)?;
+        let selection = (rows != (0..pages.num_rows()))
+            .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), pages.num_rows()));
+        Ok(ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows.min(rows.len()), selection)?)
     }
 
     /// For each row group, whether its statistics put a column wholly outside `[from, to)`.
@@ -186,8 +161,9 @@ impl Parquet {
         for (group, size) in sizes.into_iter().enumerate() {
             let (scan, start, end) = (scan.clone(), first, first.saturating_add(size));
             if end > passed.max(start) && outside.as_ref().is_none_or(|outside| !outside[group]) {
+                let bytes = scan.portion_of(end - start, scan.row_bytes(group));
                 let work = move || Lane::new(scan, group, start..end, passed.max(start))?.next();
-                if is_small { steps.extend(work()?) } else { steps.push(Step::work(work)) }
+                if is_small { steps.extend(work()?) } else { steps.push(Step::work(bytes, work)) }
             }
             first = end;
         }
@@ -252,49 +228,64 @@ struct Scan {
     portion: Portion,
 }
 
+impl Scan {
+    /// About how much a row of this row group takes when it is decoded.
+    fn row_bytes(&self, group: usize) -> usize {
+        let (descriptor, group) =
+            (self.parquet.metadata.parquet_schema(), self.parquet.metadata.metadata().row_group(group));
+        let is_read = |leaf: usize| self.read.binary_search(&descriptor.get_column_root_idx(leaf)).is_ok();
+        let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| is_read(*leaf));
+        let bytes = chunks.map(|(_, chunk)| {
+            let stored = (chunk.uncompressed_size() / group.num_rows().max(1)).clamp(0, 1 << 30) as usize;
+            if chunk.column_type() == Type::BYTE_ARRAY { 16 + stored } else { stored.max(8) }
+        });
+        bytes.sum::<usize>().max(8)
+    }
+
+    /// How many bytes the next work on a row group decodes, when `rows` of it are left.
+    fn portion_of(&self, rows: u64, row_bytes: usize) -> usize {
+        rows.saturating_mul(row_bytes as u64).min(self.portion.bytes as u64) as usize
+    }
+}
+
 /// A row group that is being decoded.
 struct Lane {
     scan: Arc<Scan>,
     group: usize,
     rows: Range<u64>,
     passed: u64,
+    row_bytes: usize,
     reader: ParquetRecordBatchReader,
     fine: Option<ParquetRecordBatchReader>,
 }
 
 impl Lane {
     fn new(scan: Arc<Scan>, group: usize, rows: Range<u64>, passed: u64) -> Result<Self> {
-        let parquet = &scan.parquet;
-        let (descriptor, chunks) =
-            (parquet.metadata.parquet_schema(), parquet.metadata.metadata().row_group(group).columns());
-        let read = chunks
-            .iter()
-            .enumerate()
-            .filter(|(leaf, _)| scan.read.binary_search(&descriptor.get_column_root_idx(*leaf)).is_ok());
-        let row_bytes: u64 =
-            read.map(|(_, chunk)| 8 + chunk.uncompressed_size().unsigned_abs() / (rows.end - rows.start)).sum();
-        let batch_rows = (scan.portion.bytes / row_bytes.max(1) as usize).clamp(256, BATCH_ROWS / 2);
+        let (parquet, row_bytes) = (&scan.parquet, scan.row_bytes(group));
+        let batch_rows = (scan.portion.bytes / row_bytes).clamp(256, BATCH_ROWS / 2);
         let left = (passed - rows.start) as usize..(rows.end - rows.start) as usize;
         let reader = parquet.reader(&parquet.metadata, group, &scan.read, left.clone(), batch_rows)?;
         let fine = parquet.fine.as_ref().filter(|_| !scan.legacy.is_empty());
         let fine = fine.map(|fine| parquet.reader(fine, group, &scan.legacy, left, batch_rows)).transpose()?;
-        Ok(Self { scan, group, rows, passed, reader, fine })
+        Ok(Self { scan, group, rows, passed, row_bytes, reader, fine })
     }
 
     fn next(mut self) -> Result<Vec<Step>> {
         let (mut steps, mut bytes) = (vec![], 0);
         while self.passed < self.rows.end {
             // With nobody to decode ahead, a batch is best used while it is in the cache.
-            if !steps.is_empty() && (bytes >= self.scan.portion.bytes || self.scan.portion.threads == 1) {
-                steps.push(Step::work(|| self.next()));
+            if !steps.is_empty() && (bytes >= self.scan.portion.bytes || self.scan.portion.pool.threads() == 1) {
+                let bytes = self.scan.portion_of(self.rows.end - self.passed, self.row_bytes);
+                steps.push(Step::work(bytes, || self.next()));
                 break;
             }
             let short = || Error::data("a row group has fewer rows than its footer says");
             let batch = self.reader.next().ok_or_else(short)?.map_err(damaged)?;
             let fine = self.fine.as_mut().map(|fine| fine.next().ok_or_else(short)?.map_err(damaged)).transpose()?;
-            let piece = self.piece(&batch, fine.as_ref())?;
+            let mut piece = self.piece(&batch, fine.as_ref())?;
+            piece.bytes = piece.bytes.max(self.row_bytes * batch.num_rows());
             self.passed += batch.num_rows() as u64;
-            bytes += piece.bytes().max(8 * batch.num_rows());
+            bytes += piece.bytes;
             steps.push(Step::Rows(piece));
         }
         Ok(steps)
@@ -343,38 +334,4 @@ fn damaged(error: arrow::error::ArrowError) -> Error {
     Error::from(error).reworded(|message| {
         format!("a page cannot be read: {}", message.trim_start_matches("Parquet argument error: "))
     })
-}
-
-/// A file of which some parts are already here.
-struct Fetched {
-    file: OpenFile,
-    parts: Vec<(u64, Bytes)>,
-}
-
-impl Fetched {
-    fn from(&self, start: u64) -> Option<Bytes> {
-        let (at, part) = self.parts.iter().find(|(at, part)| (*at..at + part.len() as u64).contains(&start))?;
-        Some(part.slice((start - at) as usize..))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.file.size()
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = Box<dyn Read>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(self
-            .from(start)
-            .map_or_else(|| Box::new(self.file.reader(start)) as Self::T, |part| Box::new(part.reader())))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        let part = self.from(start).filter(|part| part.len() >= length);
-        part.map_or_else(|| self.file.get_bytes(start, length), |part| Ok(part.slice(..length)))
-    }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::listing::{File, Key};
-use super::piece::{Ending, Portion, Step};
-use crate::pool::{Pool, Task};
+use super::piece::{Ending, Step};
+use crate::pool::Pool;
 
 /// How long a CSV file must be unchanged, while a later one exists, for a last line without a line end to be read.
 pub const QUIET: Duration = Duration::from_secs(5);
@@ -19,16 +19,11 @@ pub struct Visit {
     pub is_settled: bool,
 }
 
-enum Slot {
-    Step(Step),
-    Running(Task<Vec<Step>>),
-}
-
 #[derive(Default)]
 pub struct Partition {
     due: BTreeMap<Key, Visit>,
     /// The steps of the files that have been begun, in order.
-    queue: VecDeque<(Arc<Visit>, Slot)>,
+    queue: VecDeque<(Arc<Visit>, Step)>,
     begun: HashSet<Key>,
     /// Files whose end is still to come, which later ones wait for so that rows stay in order; with when that began.
     awaited: BTreeMap<Key, (Ending, Option<Instant>)>,
@@ -37,9 +32,13 @@ pub struct Partition {
 /// How far to work ahead.
 pub struct Ahead<'a> {
     pub pool: &'a Pool,
-    pub bytes: usize,
-    pub portion: Portion,
+    /// How many bytes are enough, unless it takes more to give every thread some work.
+    pub enough: usize,
+    pub most: usize,
 }
+
+/// The least that a step counts for, which bounds how many small files are open or decoded.
+const LEAST_BYTES: usize = 32 << 10;
 
 impl Partition {
     pub fn add(&mut self, visit: Visit) {
@@ -68,50 +67,49 @@ impl Partition {
 
     /// Starts the work that is nearest the front, and begins more files, until enough is decoded or under way.
     pub fn work_ahead(&mut self, ahead: &Ahead, begin: impl Fn(&Visit) -> Step) {
-        let (mut at, mut bytes) = (0, 0);
-        while at == 0 || (ahead.portion.threads > 1 && bytes + ahead.portion.bytes <= ahead.bytes) {
+        let (mut at, mut bytes, threads) = (0, 0, ahead.pool.threads());
+        let has_room = |bytes: usize, more: usize| {
+            bytes == 0 || bytes + more <= ahead.enough.max((threads + 1).saturating_mul(more)).min(ahead.most)
+        };
+        while at == 0 || threads > 1 {
             if at == self.queue.len() {
                 let is_free = self.due.first_key_value().is_some_and(|(key, _)| !self.begun.contains(key));
-                let Some((key, visit)) = (is_free && self.obstacle().is_none()).then(|| self.due.pop_first()).flatten()
-                else {
-                    return;
-                };
+                let may_begin = is_free && bytes <= ahead.most && self.obstacle().is_none();
+                let Some((key, visit)) = may_begin.then(|| self.due.pop_first()).flatten() else { return };
                 self.begun.insert(key);
-                self.queue.push_back((Arc::new(visit.clone()), Slot::Step(begin(&visit))));
+                self.queue.push_back((Arc::new(visit.clone()), begin(&visit)));
             }
-            match &mut self.queue[at].1 {
-                slot @ Slot::Step(Step::Work(_)) => {
-                    if let Slot::Step(Step::Work(work)) = std::mem::replace(slot, Slot::Step(Step::Gone)) {
-                        *slot = Slot::Running(ahead.pool.ahead(work));
-                    }
-                    bytes += ahead.portion.bytes;
+            let step = &mut self.queue[at].1;
+            let more = match step {
+                &mut Step::Work(_, more) if has_room(bytes, more) => {
+                    *step = std::mem::replace(step, Step::Gone).started(ahead.pool);
+                    more
                 }
-                Slot::Running(task) if task.is_done() => {
+                Step::Work(..) => return,
+                Step::Running(task, _) if task.is_done() => {
                     self.join(at);
                     continue;
                 }
-                Slot::Running(_) => bytes += ahead.portion.bytes,
-                Slot::Step(Step::Rows(piece)) => bytes += piece.bytes().max(ahead.portion.bytes / 16),
-                Slot::Step(_) => bytes += ahead.portion.bytes / 32,
-            }
-            at += 1;
+                Step::Running(_, more) => *more,
+                Step::Rows(piece) => piece.bytes,
+                _ => 0,
+            };
+            (at, bytes) = (at + 1, bytes + more.max(LEAST_BYTES));
         }
     }
 
     /// Replaces running work by the steps that it yields. An error is one of them, so that it comes in its turn.
     pub fn join(&mut self, at: usize) {
-        if let Some((visit, Slot::Running(task))) = self.queue.remove(at) {
+        if let Some((visit, Step::Running(task, _))) = self.queue.remove(at) {
             let steps = task.join().unwrap_or_else(|error| vec![Step::Failed(error)]);
             for (index, step) in steps.into_iter().enumerate() {
-                self.queue.insert(at + index, (visit.clone(), Slot::Step(step)));
+                self.queue.insert(at + index, (visit.clone(), step));
             }
         }
     }
 
-    /// The next step, or `None` for it while it is being worked on.
-    pub fn front(&mut self) -> Option<(Arc<Visit>, Option<&mut Step>)> {
-        let (visit, slot) = self.queue.front_mut()?;
-        Some((visit.clone(), if let Slot::Step(step) = slot { Some(step) } else { None }))
+    pub fn front(&mut self) -> Option<(Arc<Visit>, &mut Step)> {
+        self.queue.front_mut().map(|(visit, step)| (visit.clone(), step))
     }
 
     pub fn pop(&mut self) {

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Print;
 use crate::connectors::text::Problem;
 use crate::connectors::{BadRow, Chunk, Origin};
 use crate::error::{Error, Result};
+use crate::pool::{Pool, Task};
 
 /// A place between two rows of a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +43,9 @@ pub type Work = Box<dyn FnOnce() -> Result<Vec<Step>> + Send>;
 
 /// What a file yields, in order. Work turns into further steps in its place, so it can run ahead on any thread.
 pub enum Step {
-    Work(Work),
+    /// With about how many bytes it will decode.
+    Work(Work, usize),
+    Running(Task<Vec<Step>>, usize),
     Opened(Print),
     Rows(Piece),
     Done(Ending, Cursor),
@@ -51,18 +55,30 @@ pub enum Step {
 }
 
 impl Step {
-    pub fn work(work: impl FnOnce() -> Result<Vec<Self>> + Send + 'static) -> Self {
-        Self::Work(Box::new(work))
+    pub fn work(bytes: usize, work: impl FnOnce() -> Result<Vec<Self>> + Send + 'static) -> Self {
+        Self::Work(Box::new(work), bytes)
+    }
+
+    /// The same step, with any work handed to `pool`.
+    pub fn started(self, pool: &Pool) -> Self {
+        if let Self::Work(work, bytes) = self { Self::Running(pool.ahead(work), bytes) } else { self }
     }
 }
 
 /// How much a piece of work should take on.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Portion {
     /// About how many bytes it may decode.
     pub bytes: usize,
-    /// How many others can run beside it.
-    pub threads: usize,
+    /// Where others run beside it.
+    pub pool: Pool,
+}
+
+impl Portion {
+    /// For work that is done step by step on one thread.
+    pub fn alone() -> Self {
+        Self { bytes: usize::MAX, pool: Pool::new(1) }
+    }
 }
 
 pub struct Piece {
@@ -79,6 +95,10 @@ pub struct Piece {
     handed_out: usize,
     /// How many bytes of the file are behind its end, for a progress bar.
     pub progress: u64,
+    /// About how much memory it holds.
+    pub bytes: usize,
+    /// Lets whoever made it count the pieces that still wait.
+    pub ticket: Option<Arc<()>>,
 }
 
 /// A row that cannot be read, by its place among all the rows of a piece.
@@ -92,7 +112,25 @@ impl Piece {
     /// Consecutive rows of Parquet.
     pub fn rows(batch: RecordBatch, name: Arc<str>, passed: u64, progress: u64) -> Self {
         let [start, end] = [passed, passed + batch.num_rows() as u64].map(|passed| Cursor { offset: 0, passed });
-        Self { batch, name, start, end, numbers: None, offsets: None, bad: VecDeque::new(), handed_out: 0, progress }
+        // The text of views may lie in a page that many pieces share.
+        let own = |column: &ArrayRef| match column.data_type() {
+            DataType::Utf8View => 16 * column.len(),
+            _ => column.get_array_memory_size(),
+        };
+        let (bytes, bad) = (batch.columns().iter().map(own).sum(), VecDeque::new());
+        Self {
+            batch,
+            name,
+            start,
+            end,
+            numbers: None,
+            offsets: None,
+            bad,
+            handed_out: 0,
+            progress,
+            bytes,
+            ticket: None,
+        }
     }
 
     /// Records of text, each with its offset and its line counted from `start`.
@@ -106,6 +144,7 @@ impl Piece {
         Self {
             start,
             end,
+            bytes: batch.get_array_memory_size() + 12 * batch.num_rows(),
             offsets: Some(places.0),
             numbers: Some(places.1.into()),
             ..Self::rows(batch, name, 0, progress)
@@ -140,10 +179,6 @@ impl Piece {
 
     fn number(&self, row: usize) -> u64 {
         self.numbers.as_ref().map_or(self.start.passed + row as u64 + 1, |numbers| numbers[row])
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.batch.get_array_memory_size()
     }
 
     pub fn is_spent(&self) -> bool {

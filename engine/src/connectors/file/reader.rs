@@ -23,7 +23,9 @@ use crate::pool::Pool;
 const LISTING_INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 /// Listing takes at most one part in this many of the time.
 const LISTING_SHARE: u32 = 20;
-const MOST_PORTION_BYTES: usize = 8 << 20;
+const MOST_PORTION_BYTES: usize = 16 << 20;
+/// What is decoded ahead for each thread from a local file. More would only leave the cache before it is used.
+const AHEAD_BYTES: usize = 3 << 20;
 
 /// What is known of a file in this run.
 struct Seen {
@@ -111,13 +113,12 @@ impl FileReader {
 
     /// Records a file as read to its present end.
     fn pass_over(&mut self, file: &Arc<File>) -> Result<()> {
-        let (visit, portion) =
-            (Visit { file: file.clone(), is_settled: false }, Portion { bytes: usize::MAX, threads: 1 });
-        let (mut steps, mut print) = (open(&self.plan, &visit, None, portion, true)?, None);
+        let visit = Visit { file: file.clone(), is_settled: false };
+        let (mut steps, mut print) = (open(&self.plan, &visit, None, Portion::alone(), true)?, None);
         while !steps.is_empty() {
             for step in std::mem::take(&mut steps) {
                 match (step, print) {
-                    (Step::Work(work), _) => steps = work()?,
+                    (Step::Work(work, _), _) => steps = work()?,
                     (Step::Failed(error), _) => return Err(error),
                     (Step::Opened(opened), _) => print = Some(opened),
                     (Step::Done(ending, cursor), Some(print)) => {
@@ -193,46 +194,57 @@ impl FileReader {
     }
 
     fn work_ahead(&mut self, number: usize) {
-        let threads = self.pool.threads();
-        let bytes = (self.buffer_bytes / self.partitions.len()).min(2 * threads * MOST_PORTION_BYTES).max(1);
-        let portion = Portion { bytes: (bytes / (2 * threads)).max(32 << 10), threads };
-        let (plan, ledger) = (&self.plan, &self.ledger);
-        self.partitions[number].work_ahead(&Ahead { pool: &self.pool, bytes, portion }, |visit| {
+        let (threads, most) = (self.pool.threads(), self.buffer_bytes / self.partitions.len());
+        let enough = if self.root.is_local() { threads * AHEAD_BYTES } else { most };
+        let bytes = (most / (threads + 1)).clamp(32 << 10, MOST_PORTION_BYTES);
+        let (plan, ledger, pool) = (&self.plan, &self.ledger, &self.pool);
+        self.partitions[number].work_ahead(&Ahead { pool, enough, most }, |visit| {
             let (plan, visit, record) = (plan.clone(), visit.clone(), ledger.get(&visit.file.key));
-            Step::work(move || open(&plan, &visit, record, portion, false))
+            let portion = Portion { bytes, pool: pool.clone() };
+            let expected = visit.file.entry.size.saturating_mul(4).min(bytes as u64) as usize;
+            Step::work(expected, move || open(&plan, &visit, record, portion, false))
         });
     }
 
     fn next(&mut self, number: usize, most: usize) -> Result<Read> {
         loop {
-            self.work_ahead(number);
+            if !matches!(self.partitions[number].front(), Some((_, Step::Rows(_) | Step::Opened(_) | Step::Done(..)))) {
+                self.work_ahead(number);
+            }
             let partition = &mut self.partitions[number];
             let Some((visit, step)) = partition.front() else { return self.at_end(number) };
             let (file, key) = (&visit.file, &visit.file.key);
             match step {
-                None if self.waits && !self.root.is_local() && self.pool.threads() > 1 => return Ok(Read::Pending),
-                None | Some(Step::Work(_)) => partition.join(0),
-                Some(Step::Failed(error)) => return Err(file.blame(error.clone())),
-                Some(Step::Gone) => {
+                Step::Running(..) if self.waits && !self.root.is_local() && self.pool.threads() > 1 => {
+                    return Ok(Read::Pending);
+                }
+                Step::Running(..) => partition.join(0),
+                // The next turn starts it.
+                Step::Work(..) => {}
+                Step::Failed(error) => return Err(file.blame(error.clone())),
+                Step::Gone => {
                     partition.leave(key, Ending::Whole);
                     self.seen.remove(key);
                 }
-                Some(Step::Opened(print)) => {
+                Step::Opened(print) => {
                     self.seen.get_mut(key).into_iter().for_each(|seen| seen.print = Some(*print));
                     partition.pop();
                 }
-                Some(Step::Rows(piece)) => {
+                Step::Rows(piece) => {
                     let (chunk, cursor, progress) = (piece.take(most), piece.cursor(), piece.progress);
-                    if piece.is_spent() {
+                    let is_spent = piece.is_spent();
+                    if is_spent {
                         partition.pop();
                     }
                     self.record(file, cursor, None, progress);
                     if chunk.batch.num_rows() > 0 || !chunk.bad.is_empty() {
-                        self.work_ahead(number);
+                        if is_spent {
+                            self.work_ahead(number);
+                        }
                         return Ok(Read::Rows(chunk));
                     }
                 }
-                Some(&mut Step::Done(ending, cursor)) => {
+                &mut Step::Done(ending, cursor) => {
                     partition.leave(key, ending);
                     self.record(file, cursor, Some(ending), file.entry.size);
                     if !self.waits && !matches!(ending, Ending::Whole | Ending::Unterminated) {
@@ -352,7 +364,7 @@ fn open(
         }
         Format::Parquet => {
             let passed = if passes_over { u64::MAX } else { from.passed };
-            Parquet::open(file, entry.location.local().is_some())?.steps(file_plan, passed, portion)?
+            Parquet::open(file)?.steps(file_plan, passed, portion)?
         }
         Format::Text(syntax) => {
             let was_unterminated = record.is_some_and(|record| record.ending == Some(Ending::Unterminated));

@@ -187,14 +187,14 @@ impl Source for Stdin {
 /// Sends pieces until the input ends or nobody takes them. `None` only finds out whether anybody does.
 fn decode(plan: &Arc<Plan>, syntax: Option<Syntax>, sender: &SyncSender<Result<Option<Piece>>>) -> Result<()> {
     let text = Playback::text(PAUSES[1], &plan.columns.formats)?;
-    let portion = Portion { bytes: usize::MAX, threads: 1 };
+    let portion = Portion::alone();
     let approach =
         Approach { from: Cursor::default(), was_unterminated: false, is_settled: true, passes_over: false, portion };
     let mut steps = textual::open(plan.for_file(&NAME.into(), &[])?, text, syntax, approach)?;
     steps.reverse();
     while let Some(step) = steps.pop() {
         let piece = match step {
-            Step::Work(work) => {
+            Step::Work(work, _) => {
                 steps.extend(work()?.into_iter().rev());
                 None
             }

@@ -1,4 +1,4 @@
-//! Reads CSV and JSON: blocks are cut one after another, and parsed side by side.
+//! Reads CSV and JSON: blocks are cut one after another, and each is parsed by the thread that cut it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// How to go about a text.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Approach {
     pub from: Cursor,
     /// Whether the line before `from` was read without its line end.
@@ -34,6 +34,8 @@ pub struct TextReader {
     text: Text,
     decoder: Arc<Decoder>,
     approach: Approach,
+    /// Each piece holds a clone until it has been handed out.
+    tickets: Arc<()>,
 }
 
 /// The steps of a text, which start with work on its first blocks.
@@ -79,7 +81,7 @@ pub fn open(file: FilePlan, mut text: Text, syntax: Option<Syntax>, approach: Ap
         ))
         .with_hint("end every line as it is written; RESET JOB reads everything again"));
     }
-    TextReader { text, decoder: Arc::new(Decoder { file, parser }), approach }.next()
+    TextReader { text, decoder: Arc::new(Decoder { file, parser }), approach, tickets: Arc::default() }.next()
 }
 
 impl TextReader {
@@ -87,15 +89,17 @@ impl TextReader {
         &self.decoder.parser.layout
     }
 
-    /// Cuts a block for each thread.
+    /// Cuts a block, leaves the rest of the text to another thread, and parses the block while it is in the cache.
     fn next(mut self) -> Result<Vec<Step>> {
-        let decoder = self.decoder.clone();
+        let (decoder, ticket) = (self.decoder.clone(), self.tickets.clone());
+        let Approach { passes_over, portion, .. } = self.approach.clone();
         // Sparse records take far more room as columns than as text.
         let widest = (64 << 20) / decoder.file.inside.len().max(1);
-        let bytes = BLOCK_BYTES.min(widest).min(self.approach.portion.bytes).max(16 << 10);
+        let bytes = BLOCK_BYTES.min(widest).min(portion.bytes).max(16 << 10);
         let mut blocks = vec![];
-        while blocks.len() < self.approach.portion.threads || self.text.has_ended {
-            let Some(block) = self.text.block(&decoder.parser.layout, bytes)? else { break };
+        while (blocks.is_empty() || self.text.has_ended)
+            && let Some(block) = self.text.block(&decoder.parser.layout, bytes)?
+        {
             blocks.push((block, self.text.progress()));
         }
         let last = if self.text.has_ended {
@@ -103,10 +107,18 @@ impl TextReader {
             blocks.extend(block.map(|block| (block, self.text.progress())));
             ending.map_or_else(Step::Failed, |ending| Step::Done(ending, self.text.cursor))
         } else {
-            let passes_over = self.approach.passes_over;
-            return Ok(decoder.steps(blocks, passes_over, false)?.chain([Step::work(|| self.next())]).collect());
+            // It goes on by itself for a while, since whoever takes the rows is busy with them.
+            let threads = portion.pool.threads();
+            let goes_on = threads > 1 && Arc::strong_count(&ticket) <= (portion.bytes / bytes).max(threads + 1);
+            let rest = Step::work(bytes, || self.next());
+            if goes_on { rest.started(&portion.pool) } else { rest }
         };
-        Ok(decoder.steps(blocks, self.approach.passes_over, true)?.chain([last]).collect())
+        let rows = |(block, progress): &(Block, u64)| {
+            let mut piece = decoder.piece(block, *progress)?;
+            piece.ticket = Some(ticket.clone());
+            Ok(Step::Rows(piece))
+        };
+        blocks.iter().filter(|_| !passes_over).map(rows).chain([Ok(last)]).collect()
     }
 
     /// Deals with what follows the last whole record.
@@ -138,22 +150,6 @@ impl TextReader {
 }
 
 impl Decoder {
-    fn steps(
-        self: &Arc<Self>,
-        blocks: Vec<(Block, u64)>,
-        passes_over: bool,
-        is_last: bool,
-    ) -> Result<impl Iterator<Item = Step> + use<>> {
-        // A small file is done in one go.
-        let at_once = is_last && blocks.iter().map(|(block, _)| block.bytes.len()).sum::<usize>() <= BLOCK_BYTES;
-        let step = |(block, progress): (Block, u64)| {
-            let decoder = self.clone();
-            let rows = move || decoder.piece(&block, progress).map(Step::Rows);
-            if at_once { rows() } else { Ok(Step::work(move || Ok(vec![rows()?]))) }
-        };
-        Ok(blocks.into_iter().filter(|_| !passes_over).map(step).collect::<Result<Vec<_>>>()?.into_iter())
-    }
-
     fn piece(&self, block: &Block, progress: u64) -> Result<Piece> {
         let parsed = self.parser.parse(&block.bytes, block.ends_file);
         let batch = self.file.batch(&parsed.columns, parsed.records.len())?;

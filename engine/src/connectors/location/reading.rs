@@ -46,15 +46,42 @@ impl Entry {
     }
 }
 
+/// Adds `length` bytes to `buffer`, without first filling their room with zeros.
 #[cfg(unix)]
-fn fill_from(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+fn append_from(file: &File, mut offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+    buffer.reserve_exact(length);
+    let (descriptor, end) = (std::os::fd::AsRawFd::as_raw_fd(file), buffer.len() + length);
+    while buffer.len() < end {
+        let wanted = (end - buffer.len()).min(1 << 30);
+        let room = &mut buffer.spare_capacity_mut()[..wanted];
+        let at = offset.try_into().map_err(io::Error::other)?;
+        // SAFETY: the call writes to `room` and nowhere else.
+        match usize::try_from(unsafe { libc::pread(descriptor, room.as_mut_ptr().cast(), room.len(), at) }) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(read) => {
+                // SAFETY: it has written that many bytes.
+                unsafe { buffer.set_len(buffer.len() + read) };
+                offset += read as u64;
+            }
+            Err(_) => match io::Error::last_os_error() {
+                error if error.kind() == io::ErrorKind::Interrupted => {}
+                error => return Err(error),
+            },
+        }
+    }
+    Ok(())
 }
 
 #[cfg(windows)]
-fn fill_from(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-    let read = std::os::windows::fs::FileExt::seek_read(file, buffer, offset)?;
-    if read == buffer.len() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+fn append_from(file: &File, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+    let start = buffer.len();
+    buffer.resize(start + length, 0);
+    let read = std::os::windows::fs::FileExt::seek_read(file, &mut buffer[start..], offset)?;
+    if read == length { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+fn too_short(range: &Range<u64>) -> Error {
+    Error::io(format!("it ends before byte {}", range.end))
 }
 
 impl OpenFile {
@@ -62,22 +89,38 @@ impl OpenFile {
         self.size
     }
 
+    pub fn is_local(&self) -> bool {
+        self.local.is_some()
+    }
+
     /// Exactly these bytes, in one request.
     pub fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
-        let too_short = || Error::io(format!("it ends before byte {}", range.end));
         if range.is_empty() {
             return Ok(Bytes::new());
         } else if range.end > self.size {
-            return Err(self.location.cannot("read", too_short()));
+            return Err(self.location.cannot("read", too_short(&range)));
         }
         let local = |_: &_| {
-            let mut buffer = vec![0; (range.end - range.start) as usize];
-            match self.local.iter().try_for_each(|file| fill_from(file, range.start, &mut buffer)) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(too_short()),
-                other => Ok(other.map(|()| buffer.into())?),
-            }
+            let mut buffer = Vec::new();
+            self.append_local(&range, &mut buffer).map(|()| buffer.into())
         };
         self.location.either("read", local, |remote| remote.read_range(range.clone(), self.tag.as_deref()))
+    }
+
+    /// As [`read_range`](Self::read_range), onto the end of `buffer`.
+    pub fn append_range(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+        if self.is_local() && range.end <= self.size {
+            return self.append_local(&range, buffer).map_err(|error| self.location.cannot("read", error));
+        }
+        self.read_range(range).map(|bytes| buffer.extend_from_slice(&bytes))
+    }
+
+    fn append_local(&self, range: &Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+        let length = range.end.saturating_sub(range.start) as usize;
+        match self.local.iter().try_for_each(|file| append_from(file, range.start, length, buffer)) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(too_short(range)),
+            other => Ok(other?),
+        }
     }
 
     /// The bytes from `offset` on.

@@ -23,7 +23,7 @@ pub enum Kind {
 }
 
 /// Where a value is, without its quotes.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Cell {
     pub start: u32,
     pub end: u32,
@@ -99,23 +99,50 @@ impl Table {
     }
 }
 
+/// A bit for each of `bytes` that is one of `needles`.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn matches<const N: usize>(bytes: &[u8; 16], needles: [u8; N]) -> u16 {
+    use std::arch::x86_64::*;
+    // SAFETY: every such processor has SSE2, and the load is of the array.
+    unsafe {
+        let (bytes, mut hits) = (_mm_loadu_si128(bytes.as_ptr().cast()), _mm_setzero_si128());
+        for needle in needles {
+            hits = _mm_or_si128(hits, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(needle as i8)));
+        }
+        _mm_movemask_epi8(hits) as u16
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub use self::matches_in_words as matches;
+
+/// As [`matches`], eight bytes at a time in a register.
+#[cfg(any(test, not(target_arch = "x86_64")))]
+#[inline(always)]
+pub fn matches_in_words<const N: usize>(bytes: &[u8; 16], needles: [u8; N]) -> u16 {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    bytes.as_chunks().0.iter().rfold(0, |bits, word| {
+        let differs = |needle: u8| {
+            let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(needle));
+            difference | ((difference & (ONES * 0x7f)) + ONES * 0x7f)
+        };
+        let hits = !needles.into_iter().fold(u64::MAX, |misses, needle| misses & differs(needle)) >> 7 & ONES;
+        // The product gathers the lowest bit of each byte in its highest byte.
+        bits << 8 | (hits.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u16
+    })
+}
+
 /// The first place at or after `from` that holds one of `needles`, or the length of `bytes`.
 ///
-/// Fields are short, so testing eight bytes at a time in a register beats calling `memchr`.
+/// Fields are short, so testing them in place beats calling `memchr`.
 #[inline(always)]
 pub fn find<const N: usize>(bytes: &[u8], mut from: usize, needles: [u8; N]) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    while let Some(word) = bytes.get(from..).and_then(|rest| rest.first_chunk()) {
-        let word = u64::from_le_bytes(*word);
-        let mut hits = 0;
-        for needle in needles {
-            let differences = word ^ (ONES * u64::from(needle));
-            hits |= differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+    while let Some(part) = bytes.get(from..).and_then(|rest| rest.first_chunk()) {
+        match matches(part, needles) {
+            0 => from += part.len(),
+            hits => return from + hits.trailing_zeros() as usize,
         }
-        if hits != 0 {
-            return from + hits.trailing_zeros() as usize / 8;
-        }
-        from += 8;
     }
     (from..bytes.len()).find(|&at| needles.contains(&bytes[at])).unwrap_or(bytes.len())
 }

@@ -180,7 +180,9 @@ impl Converter<'_> {
     }
 
     fn text(&self, cells: &[Cell], flaws: &mut Vec<Flaw>) -> ArrayRef {
-        let mut builder = StringViewBuilder::with_capacity(cells.len());
+        // A text of up to twelve bytes is held in its view.
+        let long: u32 = cells.iter().map(|cell| cell.end - cell.start).filter(|&length| length > 12).sum();
+        let mut builder = StringViewBuilder::with_capacity(cells.len()).with_fixed_block_size(long.max(64));
         for (row, &cell) in cells.iter().enumerate() {
             if self.settings.is_null_text(cell, cell.raw(self.block)) {
                 builder.append_null();
@@ -360,10 +362,22 @@ impl Converter<'_> {
         };
         let values = cells.iter().enumerate().map(|(row, &cell)| {
             let raw = cell.raw(self.block);
-            let value = fast(raw).filter(|_| null != Some(raw)).or_else(|| unusual(row, cell));
-            nulls.append(value.is_some());
-            value.unwrap_or_default()
+            fast(raw).filter(|_| null != Some(raw)).unwrap_or_else(|| {
+                let value = apart(|| unusual(row, cell));
+                nulls.append_n_non_nulls(row - nulls.len());
+                nulls.append(value.is_some());
+                value.unwrap_or_default()
+            })
         });
-        (values.collect(), nulls)
+        let values = values.collect();
+        nulls.append_n_non_nulls(cells.len() - nulls.len());
+        (values, nulls)
     }
+}
+
+/// Keeps rare work out of a hot loop.
+#[cold]
+#[inline(never)]
+fn apart<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

@@ -2,6 +2,7 @@
 
 use super::Problem;
 use super::cells::{Cell, Flaw, Kind, Record, Table, count, find, trim};
+use super::marks::Marks;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Dialect {
@@ -16,6 +17,7 @@ pub struct Dialect {
 }
 
 /// What was found in reading a record.
+#[derive(PartialEq)]
 pub struct Scanned {
     /// Where its last field ends.
     pub end: usize,
@@ -60,6 +62,48 @@ impl Dialect {
                 return Scanned { end: at, next, lines, fault };
             }
             at += 1;
+        }
+    }
+
+    /// As [`record`](Self::record), for one that is on a line of its own, is written by the book and has as many fields
+    /// as `fields`. `marks` are the delimiters, quotes and line ends from `at` on.
+    #[inline(always)]
+    fn regular_record(&self, bytes: &[u8], mut at: usize, marks: &mut Marks, fields: &mut [Cell]) -> Option<Scanned> {
+        let mut byte = self.delimiter;
+        for field in fields {
+            (byte == self.delimiter).then_some(())?;
+            let mut end;
+            (end, byte) = marks.next()?;
+            *field = Cell::new(at, end, Kind::Bare);
+            if Some(byte) == self.quote {
+                (end == at && !self.backslash).then_some(())?;
+                (*field, byte) = self.regular_quoted(at, byte, marks)?;
+                end = field.end as usize + 1;
+            }
+            at = end + 1;
+        }
+        let next = match byte {
+            b'\n' => at,
+            b'\r' if bytes.get(at) == Some(&b'\n') => marks.next()?.0 + 1,
+            _ => return None,
+        };
+        Some(Scanned { end: at - 1, next, lines: 1, fault: None })
+    }
+
+    /// The field whose opening quote is at `open`, and the mark right after its closing one.
+    #[inline]
+    fn regular_quoted(&self, open: usize, quote: u8, marks: &mut Marks) -> Option<(Cell, u8)> {
+        let mut kind = Kind::Quoted;
+        loop {
+            let (close, byte) = marks.next()?;
+            if byte == quote {
+                match marks.next().filter(|(place, _)| *place == close + 1)?.1 {
+                    after if after == quote => kind = Kind::Escaped(quote),
+                    after => return Some((Cell::new(open + 1, close, kind), after)),
+                }
+            } else if byte != self.delimiter {
+                return None;
+            }
         }
     }
 
@@ -126,12 +170,28 @@ pub fn is_blank(fields: &[Cell], bytes: &[u8]) -> bool {
 impl Csv {
     /// Splits whole records. Column `i` of the result is field `picked[i]`.
     pub fn split(&self, block: &[u8], picked: &[usize], ends_file: bool) -> Table {
-        let lines = count(self.dialect.newline, block) + 1;
-        let mut table = Table::new(picked.len(), lines.min(block.len() / self.required.max(1) + 1));
+        let (dialect, sample) = (self.dialect, &block[..block.len().min(16 << 10)]);
+        let lines = (count(dialect.newline, sample) + 1) * block.len() / sample.len().max(1);
+        let mut table = Table::new(picked.len(), (lines + lines / 8).min(block.len() / self.required.max(1) + 1));
         let mut fields = Vec::with_capacity(self.names.len());
+        let mut marks = Marks::new(block, [dialect.delimiter, b'\n', b'\r', dialect.quote.unwrap_or(b'\n')]);
+        let is_line_end = |byte: u8| matches!(byte, b'\n' | b'\r');
+        let is_odd = dialect.padded || is_line_end(dialect.delimiter) || dialect.quote.is_some_and(is_line_end);
+        let may_be_regular = !is_odd && dialect.newline == b'\n';
         let (mut at, mut line) = (0, 0);
         while at < block.len() {
-            let scanned = self.dialect.record(block, at, &mut fields);
+            fields.resize(self.names.len(), Cell::default());
+            let regular =
+                if may_be_regular { dialect.regular_record(block, at, &mut marks, &mut fields) } else { None };
+            debug_assert!(regular.as_ref().is_none_or(|regular| {
+                let mut plain = vec![];
+                dialect.record(block, at, &mut plain) == *regular && plain == fields
+            }));
+            let scanned = regular.unwrap_or_else(|| {
+                let scanned = dialect.record(block, at, &mut fields);
+                marks.skip_to(scanned.next);
+                scanned
+            });
             let record = Record { start: at as u32, end: scanned.end as u32, line: line as u32 };
             let repeats_header = self.required > 1 && block[at..scanned.end] == self.header;
             (at, line) = (scanned.next, line + scanned.lines);

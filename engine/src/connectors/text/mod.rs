@@ -12,6 +12,7 @@ mod exercise;
 mod guess;
 mod json;
 mod layout;
+mod marks;
 mod moment;
 mod nested;
 mod number;
@@ -19,7 +20,7 @@ mod parser;
 mod sniff;
 mod survey;
 
-pub use cells::{Flaw, decoded};
+pub use cells::{Flaw, decoded, matches};
 pub use convert::{Refusal, Spelling, is_readable, read_words};
 #[cfg(any(test, fuzzing))]
 pub use exercise::exercise;

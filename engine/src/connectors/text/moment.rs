@@ -1,9 +1,8 @@
 //! Dates and timestamps as they are written.
 
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{Datelike, NaiveDate};
 
-use super::number::{Mark, respell, scaled};
+use super::number::{Mark, natural, respell, scaled};
 
 const SECOND: i128 = 1_000_000_000;
 const MONTHS: [&str; 12] = [
@@ -113,20 +112,35 @@ fn two(tens: u8, ones: u8) -> Option<u32> {
 
 #[inline(always)]
 fn midnight(year: u32, month: u32, day: u32) -> Option<i64> {
-    Some(i64::from(NaiveDate::from_ymd_opt(year as i32, month, day)?.num_days_from_ce() - 719_163) * 86_400)
+    const DAYS_BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let (before, after) = (*DAYS_BEFORE.get(month.wrapping_sub(1) as usize)?, *DAYS_BEFORE.get(month as usize)?);
+    let is_leap_day = || (month, day) == (2, 29) && year.is_multiple_of(if year.is_multiple_of(100) { 400 } else { 4 });
+    if !(1..=after - before).contains(&day) && !is_leap_day() {
+        return None;
+    }
+    // Counting from 400 years earlier, which have 146,097 days, keeps January of the year 0 from going below zero.
+    let leaping = year + 400 - u32::from(month <= 2);
+    let days = (year + 400) * 365 + leaping / 4 - leaping / 100 + leaping / 400 + before + day;
+    Some((i64::from(days) - 146_097 - 719_528) * 86_400)
 }
 
 /// The fast path: `2024-05-13`, or that and `T10:00:00` with any fraction and offset.
-#[inline]
+#[inline(always)]
 pub fn iso(text: &[u8]) -> Option<Moment> {
     let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, ref rest @ ..] = text else { return None };
     let date = midnight(two(y0, y1)? * 100 + two(y2, y3)?, two(m0, m1)?, two(d0, d1)?)?;
     let &[b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1, ref rest @ ..] = rest else {
         return rest.is_empty().then_some(Moment { seconds: date, nanos: 0, has_time: false });
     };
-    let mut rest = Scanner(rest);
-    let nanos = rest.fraction()?;
-    let offset = if matches!(rest.0, [] | [b'Z']) { 0 } else { rest.zone()? };
+    let in_utc = match rest.strip_suffix(b"Z").unwrap_or(rest) {
+        [] => Some(0),
+        [b'.', digits @ ..] => {
+            const NANOS: [u32; 10] = [0, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
+            NANOS.get(digits.len()).and_then(|nanos| Some(nanos * natural(digits)? as u32))
+        }
+        _ => None,
+    };
+    let (nanos, offset) = in_utc.map(|nanos| (nanos, 0)).or_else(|| Scanner(rest).fraction_and_zone())?;
     Some(Moment { seconds: date + clock(two(h0, h1)?, two(m0, m1)?, two(s0, s1)?)? - offset, nanos, has_time: true })
 }
 
@@ -211,6 +225,11 @@ impl Scanner<'_> {
         Some(value * 10_u32.pow(9 - length as u32))
     }
 
+    #[inline(never)]
+    fn fraction_and_zone(&mut self) -> Option<(u32, i64)> {
+        Some((self.fraction()?, self.zone()?))
+    }
+
     /// The offset in seconds, which must end the text.
     fn zone(&mut self) -> Option<i64> {
         self.space();
@@ -265,6 +284,20 @@ impl Scanner<'_> {
             (1 | 2, Order::DayFirst) => midnight(self.digits(4)?, second, first),
             (1 | 2, Order::MonthFirst) => midnight(self.digits(4)?, first, second),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn days_are_counted_as_in_the_calendar() {
+        for year in [0, 1, 4, 1600, 1900, 1969, 1970, 2000, 2023, 2024, 2100, 9999] {
+            for (month, day) in (0..=13).flat_map(|month| (0..=32).map(move |day| (month, day))) {
+                let date = chrono::NaiveDate::from_ymd_opt(year as i32, month, day);
+                let expected = date.map(|date| date.and_time(chrono::NaiveTime::MIN).and_utc().timestamp());
+                assert_eq!(super::midnight(year, month, day), expected, "{year}-{month}-{day}");
+            }
         }
     }
 }

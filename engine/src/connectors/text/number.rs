@@ -10,21 +10,46 @@ pub enum Mark {
 }
 
 /// An optional minus and up to 18 digits, which is most integers.
-#[inline]
+#[inline(always)]
 pub fn plain_integer(text: &[u8]) -> Option<i64> {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    if !(1..=18).contains(&digits.len()) {
+    match text {
+        [b'-', digits @ ..] => natural(digits).map(|value| -value),
+        digits => natural(digits),
+    }
+}
+
+/// From 1 to 18 digits.
+#[inline(always)]
+pub fn natural(digits: &[u8]) -> Option<i64> {
+    match digits.split_last_chunk::<8>() {
+        None | Some(([], _)) => up_to_eight(digits),
+        Some((high, low)) if high.len() <= 8 => Some(up_to_eight(high)? * 100_000_000 + up_to_eight(low)?),
+        Some((high, _)) if high.len() <= 10 => digits
+            .iter()
+            .try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + i64::from(digit - b'0'))),
+        Some(_) => None,
+    }
+}
+
+/// From 1 to 8 digits, read all at once: a loop over them would end where the processor does not expect it.
+#[inline(always)]
+fn up_to_eight(digits: &[u8]) -> Option<i64> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let count = digits.len();
+    let four = |digits: &[u8; 4]| u64::from(u32::from_le_bytes(*digits) ^ u32::from_le_bytes([b'0'; 4]));
+    let one = |at: usize| u64::from(digits[at] ^ b'0') << (8 * (8 - count + at));
+    // The last digit goes to the highest byte. The parts overlap, where they hold the same.
+    let word = match count {
+        1..=3 => one(0) | one(count / 2) | one(count - 1),
+        4..=8 => four(digits.first_chunk()?) << (8 * (8 - count)) | four(digits.last_chunk()?) << 32,
+        _ => return None,
+    };
+    if (word | word.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
         return None;
     }
-    let mut value = 0;
-    for digit in digits {
-        let digit = digit.wrapping_sub(b'0');
-        if digit > 9 {
-            return None;
-        }
-        value = value * 10 + i64::from(digit);
-    }
-    Some(if digits.len() < text.len() { -value } else { value })
+    let pairs = word.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(100 << 16 | 1) >> 16 & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
 }
 
 /// Respells a number written with `mark` as `-1234.5e6`.
@@ -86,4 +111,20 @@ pub fn scaled(plain: &str, scale: i32) -> Option<i128> {
 pub fn could_be_grouped(text: &[u8]) -> bool {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     (5..=7).contains(&digits.len()) && digits[digits.len() - 4] == b'.' && digits[0] != b'0'
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn integers_of_every_length_are_read_and_checked() {
+        for length in 0..=20 {
+            let digits = &b"90817263549876543210"[..length];
+            let expected = str::from_utf8(digits).unwrap().parse::<i64>().ok().filter(|_| length <= 18);
+            assert_eq!(super::plain_integer(digits), expected);
+            assert_eq!(super::plain_integer(&[b"-", digits].concat()), expected.map(|value| -value));
+            for (at, wrong) in (0..length).flat_map(|at| b"/:. \0\xca\xff".map(|wrong| (at, wrong))) {
+                assert_eq!(super::plain_integer(&[&digits[..at], &[wrong], &digits[at + 1..]].concat()), None);
+            }
+        }
+    }
 }

@@ -46,7 +46,7 @@ impl Lowering<'_> {
         if let (None, Some(clock)) = (&call.order, &clock)
             && (call.ttl.is_some() || bound.holds_rows())
         {
-            input = input.judged_by(clock)?;
+            input = input.timed_by(clock)?;
         }
         if let (true, Some(clock)) = (bound.holds_rows(), &clock) {
             self.wait_for(clock)?;

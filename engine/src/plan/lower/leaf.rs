@@ -68,6 +68,7 @@ impl Lowering<'_> {
                     read,
                     event_time,
                     shows_watermark: self.shows_watermark,
+                    marks_timeless: true,
                     is_table: *is_table,
                 };
                 let rows = hash(format_args!("{name} {lateness:?}"));
@@ -121,6 +122,18 @@ impl Lowering<'_> {
         let meaning = hash(written.collect::<Vec<_>>().join(","));
         let batches = vec![batch_of(&schema, columns, rows.len())?];
         Rel::leaf(Kind::Values(batches), schema, logical.columns().into_iter().map(Some).collect(), meaning, 1)
+    }
+}
+
+/// Tells the scans beneath the stateless operators of `node` that a row without an event time needs no `_watermark`.
+pub fn leave_timeless_unmarked(node: &mut Arc<Node>) {
+    if matches!(node.kind, Kind::Stateful(_)) {
+        return;
+    }
+    let node = Arc::make_mut(node);
+    match &mut node.kind {
+        Kind::Scan(scan) => scan.marks_timeless = false,
+        _ => node.inputs.iter_mut().for_each(leave_timeless_unmarked),
     }
 }
 

@@ -20,6 +20,7 @@ use crate::operators::project::{DropLate, ForgetWatermarks, Project};
 use crate::operators::reorder::ReorderSpec;
 use crate::operators::{OperatorSpec, Transform};
 use crate::plan::derive::{shape, watermark};
+use crate::plan::shortcuts::with_shortcuts;
 use crate::plan::time_columns::{clock_expr, column};
 use crate::plan::{Bound, Clock, Kind, Node, Stateful};
 use crate::state::SortKey;
@@ -151,12 +152,18 @@ impl Rel {
     }
 
     /// Readies the rows for a clause on `clock`. A `_watermark` says nothing of any other time than its own.
-    pub fn judged_by(self, clock: &Clock) -> Result<Self> {
+    pub fn timed_by(self, clock: &Clock) -> Result<Self> {
         if clock.may_be_late || !carries_watermarks(&self.node, clock) {
             return Ok(self);
         }
         let schema = self.node.schema.clone();
         self.through(ForgetWatermarks, schema, "")
+    }
+
+    /// As [`timed_by`](Self::timed_by), for a clause that decides which rows are late.
+    pub fn judged_by(mut self, clock: &Clock) -> Result<Self> {
+        super::leaf::leave_timeless_unmarked(&mut self.node);
+        self.timed_by(clock)
     }
 
     /// Notes that the last operator chose rows, or made more, by `what`.
@@ -295,7 +302,7 @@ impl Lowering<'_> {
             let name = if let Expr::Alias(alias) = expr { alias.name.clone() } else { readable(expr) };
             fields.push(Field::new(name, compiled.data_type(input.schema.as_arrow())?, true));
             names.push(as_column(expr).filter(|column| !names.iter().flatten().any(|known| known == column)));
-            columns.push(compiled);
+            columns.push(with_shortcuts(compiled, &input.node.schema)?);
         }
         let lineage = exprs.iter().map(|expr| input.lineage_of(&expr.clone().unalias())).collect::<Result<_>>()?;
         let schema = Arc::new(Schema::new(fields));

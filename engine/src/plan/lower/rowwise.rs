@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, Projection, Union};
@@ -13,6 +14,7 @@ use tailrace_sql::WindowKind;
 use super::relation::{Planning, Rel, Selection, extended, hash, listed, name_at, named};
 use super::{Lowering, Need, always_changes};
 use crate::error::{Error, Result};
+use crate::operators::Emit;
 use crate::operators::aging::{AgingSpec, Limit};
 use crate::operators::project::{Filter, ShowWatermark};
 use crate::operators::unnest::Unnest;
@@ -20,7 +22,9 @@ use crate::operators::window::Label;
 use crate::plan::conditions::age_limit;
 use crate::plan::derive::{derive, shape, time_windows};
 use crate::plan::logical::{Clause, Streaming};
+use crate::plan::shortcuts::with_shortcuts;
 use crate::plan::time_columns::column;
+use crate::plan::window_functions::top_n;
 use crate::plan::{Bound, Goal, Kind, Node};
 
 impl Need {
@@ -38,12 +42,58 @@ impl Need {
     }
 }
 
+/// One of `selected` that calls a function, and that `filter` computes for every row: `SELECT f(x) AS y ... WHERE y > 0`.
+fn tested_and_selected(filter: &logical::Filter, selected: &[Expr]) -> Option<Expr> {
+    let operand = match split_conjunction(&filter.predicate).first()? {
+        first if first.short_circuits() => return None,
+        Expr::BinaryExpr(comparison) => &comparison.left,
+        Expr::IsNotNull(operand) => operand,
+        Expr::Like(like) => &like.expr,
+        Expr::InList(list) => &list.expr,
+        _ => return None,
+    };
+    let calls = operand.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).ok()?;
+    let is_plain = calls && !filter.predicate.is_volatile() && top_n(filter).is_none();
+    selected.iter().map(|expr| expr.clone().unalias()).find(|expr| is_plain && *expr == **operand)
+}
+
 impl Lowering<'_> {
     pub(super) fn projection(&mut self, projection: &Projection, need: &Need) -> Result<Rel> {
         let exprs: Vec<Expr> = need.columns.iter().map(|&index| projection.expr[index].clone()).collect();
         let below = Need { columns: BTreeSet::new(), ..*need }.using(&exprs, projection.input.schema());
+        if let LogicalPlan::Filter(filter) = &*projection.input
+            && let Some(shared) = tested_and_selected(filter, &exprs)
+        {
+            let input = self.lower(&filter.input, &below.using([&filter.predicate], filter.input.schema()))?;
+            return self
+                .filter_sharing(input, &filter.predicate, &exprs, &shared)?
+                .renamed(need.names(&projection.schema));
+        }
         let input = self.lower(&projection.input, &below)?;
         self.select(input, &exprs)?.renamed(need.names(&projection.schema))
+    }
+
+    /// `exprs` of the rows that satisfy `predicate`, with `shared` computed once for both.
+    fn filter_sharing(&mut self, input: Rel, predicate: &Expr, exprs: &[Expr], shared: &Expr) -> Result<Rel> {
+        // What the rows and columns mean is the same as without sharing.
+        let conjuncts = || split_conjunction(predicate).into_iter().cloned();
+        let chosen_by = input.lineage_of(&conjunction(conjuncts()).unwrap_or_else(|| predicate.clone()))?;
+        let rows = input.clone().rows_chosen_by(chosen_by).rows;
+        let lineage = exprs.iter().map(|expr| input.lineage_of(&expr.clone().unalias())).collect::<Result<_>>()?;
+
+        let columns: Vec<_> = input.schema.columns().into_iter().map(Expr::Column).chain([shared.clone()]).collect();
+        let input = self.select(input, &columns)?;
+        let computed = column(&input.schema, columns.len() - 1);
+        let reusing = |expr: Expr| {
+            let reuse = |part: Expr| {
+                Ok(if part == *shared { Transformed::yes(computed.clone()) } else { Transformed::no(part) })
+            };
+            Ok(expr.transform_down(reuse)?.data)
+        };
+        let exprs = exprs.iter().cloned().map(reusing).collect::<Result<Vec<_>>>()?;
+        let kept = Selection::of(&input.schema, &Need::new(Emit::Final).using(&exprs, &input.schema).columns).exprs;
+        let filtered = self.keep_rows(input, conjuncts().map(reusing).collect::<Result<_>>()?, &kept)?;
+        Ok(Rel { lineage, ..self.select(Rel { rows, ..filtered }, &exprs)? })
     }
 
     pub(super) fn renamed(&mut self, input: &LogicalPlan, names: &DFSchema, need: &Need) -> Result<Rel> {
@@ -86,7 +136,7 @@ impl Lowering<'_> {
     /// The rows of `input` that satisfy all `conjuncts`, with at least the columns `kept`.
     pub(super) fn keep_rows(&mut self, input: Rel, conjuncts: Vec<Expr>, kept: &[Expr]) -> Result<Rel> {
         let Some(predicate) = conjunction(conjuncts) else { return Ok(input) };
-        let compiled = self.compile(&predicate, &input.schema, input.changing())?;
+        let compiled = with_shortcuts(self.compile(&predicate, &input.schema, input.changing())?, &input.node.schema)?;
         let positions = kept.iter().filter_map(Expr::try_as_col).map(|column| input.schema.index_of_column(column));
         let positions = positions.collect::<Result<Vec<_>, _>>()?;
         let (chosen_by, schema) = (input.lineage_of(&predicate)?, Arc::new(input.node.schema.project(&positions)?));

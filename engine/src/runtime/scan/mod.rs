@@ -37,6 +37,8 @@ pub struct Scan {
     pub has_ended: bool,
     /// It had ended before it was restored, and is read only to make sure that nothing has been added.
     pub is_checking: bool,
+    /// It is read once the scans with an earlier turn have ended.
+    pub turn: usize,
     /// While every partition is idle: a time of day, and the watermark then.
     idle_from: Option<(Time, Time)>,
     pub triage: Triage,
@@ -114,6 +116,7 @@ impl Scan {
             watermark: saved.map_or(START, |saved| saved.watermark.0),
             has_ended,
             is_checking: has_ended && !spec.is_table,
+            turn: 0,
             idle_from: None,
             triage,
             findings,
@@ -204,7 +207,8 @@ impl Scan {
         // This changes only a partition that was idle or is new.
         watermark.raise(self.watermark);
         let before = *watermark;
-        let stamped = watermark.stamp(times, delay, self.spec.shows_watermark);
+        let always = self.spec.shows_watermark || (self.spec.marks_timeless && times.null_count() > 0);
+        let stamped = watermark.stamp(times, delay, always);
         if stamped.leap > self.findings.leap.as_ref().map_or(0, |(leap, _)| leap.0)
             && let Some((row, time)) = before.longest_leap(times)
         {

@@ -5,7 +5,9 @@ use std::collections::BinaryHeap;
 
 use super::{Pause, Scan, State};
 use crate::error::Result;
+use crate::plan::Kind;
 use crate::runtime::AtEnd;
+use crate::runtime::graph::Vertex;
 use crate::time::{END, START, Time};
 
 /// What is read of a partition before its watermark is known, while others wait.
@@ -16,9 +18,37 @@ pub struct Intake {
     pub rows: usize,
     /// Some partition may have more soon.
     pub is_pending: bool,
+    /// Some scans were not read, as their turn has not come.
+    pub others_wait: bool,
 }
 
-/// Reads at most `most` rows in all, and moves the scans' watermarks. `step` counts the calls.
+/// For sources that will end. A join that no watermark bounds keeps the rows of each side for as long as the other is
+/// open, so its larger side waits until the smaller has ended, and is then not kept at all.
+pub fn put_small_sides_first(vertices: &mut [Vertex]) {
+    // For each vertex, the scans beneath it.
+    let mut beneath = Vec::<Vec<usize>>::new();
+    for index in 0..vertices.len() {
+        let vertex = &vertices[index];
+        let mut sides: Vec<&Vec<usize>> = vertex.inputs.iter().map(|&input| &beneath[input]).collect();
+        let own = vertex.scan().filter(|scan| !scan.spec.is_table).map(|_| index);
+        let all = sides.iter().copied().flatten().copied().chain(own).collect();
+        let scans = |side: &[usize]| side.iter().filter_map(|&scan| vertices[scan].scan()).collect::<Vec<_>>();
+        // A source that does not know its size may be of any.
+        let size = |scan: &Scan| u128::from(Some(scan.progress().1).filter(|&size| size > 0).unwrap_or(u64::MAX));
+        sides.sort_by_key(|side| scans(side).into_iter().map(size).sum::<u128>());
+        if let (Kind::Stateful(stateful), &[small, large]) = (&vertex.node.kind, &sides[..])
+            && (stateful.spec.name(), &stateful.bounded_by) == ("join", &None)
+            && let Some(last) = scans(small).iter().map(|scan| scan.turn).max()
+        {
+            for &scan in large {
+                vertices[scan].scan_mut().into_iter().for_each(|scan| scan.turn += last + 1);
+            }
+        }
+        beneath.push(all);
+    }
+}
+
+/// Reads at most `most` rows in all, and moves the scans' watermarks. `step` counts the steps.
 pub fn read(scans: &mut [&mut Scan], most: usize, step: usize, now: Time) -> Result<Intake> {
     scans.iter_mut().try_for_each(|scan| scan.refresh())?;
     let urgency = |scan: &Scan, partition: usize| match scan.delay {

@@ -214,12 +214,13 @@ impl Shards {
         self.shards.len() == 1
     }
 
-    /// Whether its recent work is well above what exchanging its rows between threads would have cost.
-    pub fn is_worth_splitting(&self) -> bool {
-        const EXCHANGE_NANOS_PER_VALUE: u128 = 4;
+    /// Whether the part of its recent work that `idle` threads could have taken on is above what exchanging its rows
+    /// with them would have cost.
+    pub fn is_worth_splitting(&self, idle: Duration) -> bool {
+        const EXCHANGE_NANOS_PER_VALUE: u128 = 2;
         let exchanges = if self.spec.keeps_order() { 3 } else { 1 };
         let exchange = self.load.values as u128 * EXCHANGE_NANOS_PER_VALUE * exchanges;
-        self.keys > 0 && self.is_single() && !self.is_spilled() && self.load.busy.as_nanos() > exchange
+        self.keys > 0 && self.is_single() && !self.is_spilled() && self.load.busy.min(idle).as_nanos() > exchange
     }
 
     /// Deals the state out to `count` new shards, between steps. Under a memory limit they begin evicted.

@@ -136,9 +136,54 @@ fn splitting_a_busy_operator_keeps_its_state() {
     let (mut flow, mut output) =
         (Dataflow::new(&root, &environment(2, 100), Reading::default(), None).unwrap(), Vec::new());
     flow.step(&mut into(&mut output)).unwrap();
-    flow.vertices[1].shards_mut().unwrap().load.busy = std::time::Duration::from_secs(1);
-    balance::Balancer::new(2).after_step(&mut flow.vertices, 100_000, std::time::Duration::from_secs(1)).unwrap();
-    assert!(!flow.vertices[1].shards_mut().unwrap().is_single());
+    let elapsed = std::time::Duration::from_secs(1);
+    for idle in [std::time::Duration::ZERO, elapsed] {
+        flow.vertices[1].shards_mut().unwrap().load.busy = elapsed;
+        balance::Balancer::new(2).after_step(&mut flow.vertices, 100_000, balance::Timing { elapsed, idle }).unwrap();
+        assert_eq!(flow.vertices[1].shards_mut().unwrap().is_single(), idle.is_zero());
+    }
     output.extend(drain(&mut flow).unwrap());
     assert_eq!(rows(&output), rows(&replay(&root, &environment(1, 1000)).unwrap()));
+}
+
+#[test]
+fn a_replay_keeps_only_the_smaller_side_of_an_unbounded_join() {
+    let (large, small) = (random_source(4, 2000, 50), random_source(5, 100, 50));
+    let root = join(&scan(&large, 5), &scan(&small, 5));
+    let mut flow = Dataflow::new(&root, &environment(1, 100), Reading::default(), None).unwrap();
+    let mut output = Vec::new();
+    while flow.step(&mut into(&mut output)).unwrap() == Status::Worked {
+        assert!(flow.vertices[2].stats().size.rows <= 100);
+    }
+    assert!(flow.has_ended());
+    let reading = Reading { at_end: AtEnd::Stop { close_before: None }, ..Reading::default() };
+    let side_by_side = drain(&mut Dataflow::new(&root, &environment(1, 100), reading, None).unwrap()).unwrap();
+    assert_eq!(net_rows(&output), net_rows(&side_by_side));
+}
+
+#[test]
+fn changes_that_cancel_are_left_out_and_withdrawals_come_first() {
+    let mut random = StdRng::seed_from_u64(6);
+    let mut delta = |_| {
+        let row = |_| (random.random_range(0..3), random.random_bool(0.8).then_some(1), random.random_range(0..300));
+        let rows: Vec<Row> = (0..400).map(row).collect();
+        Delta::weighted(batch(&rows), (0..400).map(|_| [-1, 1, 2][random.random_range(0..3)]).collect()).slice(1, 399)
+    };
+    let (input, mut output): (Vec<_>, _) = ((0..3).map(&mut delta).collect(), Vec::new());
+    let mut changes = net::NetChanges::new(10_000);
+    input.iter().for_each(|delta| changes.add(delta.clone(), &mut into(&mut output)).unwrap());
+    changes.flush(&mut into(&mut output)).unwrap();
+    let signed = |deltas: &[Delta]| {
+        let each = deltas.iter().flat_map(|delta| (0..delta.len()).map(|row| (delta.slice(row, 1), delta.weight(row))));
+        Vec::from_iter(each.map(|(row, weight)| (rows(&[row.batch.into()]), weight)))
+    };
+    let sums = |deltas: &[Delta], size: fn(i64) -> i64| {
+        let mut sums = BTreeMap::new();
+        signed(deltas).into_iter().for_each(|(row, weight)| *sums.entry(row).or_insert(0) += size(weight));
+        Vec::from_iter(sums.into_iter().filter(|(_, sum)| *sum != 0))
+    };
+    let expected = sums(&input, |weight| weight);
+    assert_eq!(sums(&output, |weight| weight), expected);
+    assert_eq!(sums(&output, i64::abs), Vec::from_iter(expected.into_iter().map(|(row, sum)| (row, sum.abs()))));
+    assert!(signed(&output).is_sorted_by_key(|(_, weight)| weight.signum()));
 }

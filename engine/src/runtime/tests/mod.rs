@@ -142,6 +142,7 @@ fn scan_with(source: &Partitions, delay: i64, adjust: impl FnOnce(&mut ScanSpec)
         columns: ["k", "ts", "v"].map(|name| col(name, &schema).unwrap()).into(),
         event_time: Some(EventTime { expression: col("ts", &schema).unwrap(), delay: Some(seconds(delay)) }),
         shows_watermark: false,
+        marks_timeless: true,
         is_table: false,
     };
     adjust(&mut spec);

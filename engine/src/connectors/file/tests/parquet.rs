@@ -102,3 +102,52 @@ fn an_object_store_reads_like_a_folder() {
         &["s3://bucket/in/k=1/a.parquet", "replaced"],
     );
 }
+
+#[test]
+fn snappy_pages_read_like_uncompressed_ones() {
+    use ::parquet::basic::Compression;
+    use ::parquet::file::properties::WriterVersion;
+    use arrow::array::{ListArray, StringArray};
+    let scramble = |n: i64| n.wrapping_mul(0x2545_f491_4f6c_dd1d);
+    let text = |n: i64| format!("{}{:x}", "abcdefg"[..n as usize % 8].repeat(n as usize % 41), scramble(n / 3));
+    let lists = (0..3000).map(|n| Some(vec![Some(n); n as usize % 3]));
+    let columns: [(_, ArrayRef); 5] = [
+        ("small", Arc::new(Int64Array::from_iter_values((0..3000).map(|n| scramble(n) >> (40 + n % 20))))),
+        ("noise", Arc::new(Int64Array::from_iter_values((0..3000).map(scramble)))),
+        ("sparse", Arc::new(Int64Array::from_iter((0..3000).map(|n| (n > 2000).then_some(n / 50))))),
+        ("text", Arc::new(StringArray::from_iter_values((0..3000).map(text)))),
+        ("list", Arc::new(ListArray::from_iter_primitive::<arrow::datatypes::Int64Type, _, _>(lists))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    for (version, dictionary) in [(WriterVersion::PARQUET_1_0, false), (WriterVersion::PARQUET_2_0, true)] {
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_writer_version(version);
+        let properties = properties.set_dictionary_enabled(dictionary).set_data_page_row_count_limit(1000).build();
+        let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).unwrap();
+        writer.write(&batch).unwrap();
+        let folder = Folder::of("a.parquet", writer.into_inner().unwrap());
+        let mut reader = folder.open(|_| {}).unwrap();
+        let mut rows = vec![];
+        while rows.len() < 1500 {
+            rows.extend(next(&mut *reader, 0, 100).unwrap().unwrap());
+        }
+        rows.extend(drain(&mut *folder.open(|request| request.position = Some(reader.position())).unwrap()).unwrap());
+        assert_eq!(rows, render(&batch));
+    }
+}
+
+#[test]
+fn damaged_snappy_is_refused() {
+    use crate::connectors::file::snappy::decompress;
+    // Twenty letters, nine bytes from two back, three from 29 back with a long offset, and twenty letters.
+    let letters = b"abcdefghijklmnopqrst";
+    let whole = [&[52, 19 << 2][..], letters, &[5 << 2 | 1, 2, 2 << 2 | 3, 29, 0, 0, 0, 60 << 2, 19], letters].concat();
+    assert_eq!(decompress(b">", &whole).unwrap(), [b">", &letters[..], b"ststststsabc", letters].concat());
+    assert!((0..whole.len()).all(|end| decompress(b"", &whole[..end]).is_none()));
+    let changed = |at: usize, byte: u8| decompress(b">", &[&whole[..at], &[byte], &whole[at + 1..]].concat());
+    for (at, byte) in [(0, 51), (0, 53), (0, 0xff), (23, 0), (23, 21), (25, 30), (28, 0xff)] {
+        assert_eq!(changed(at, byte), None, "{at}");
+    }
+    for (at, byte) in (1..whole.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+        assert!(changed(at, byte).is_none_or(|plain| plain.len() == 53));
+    }
+}
