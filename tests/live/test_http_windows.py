@@ -153,7 +153,8 @@ def test_a_stream_keeps_windows_past_its_retention_until_they_are_acknowledged(b
     for step in range(21):
         write(bare, [step])
     for step in range(20):
-        assert minute(window := lease(bare)) == step
+        window = lease(bare)
+        assert minute(window) == step
         ack(bare, window)
     assert bare.get("stats")["relations"][1]["rows"] == 9
     assert minute(lease(bare, "new")) == 17
