@@ -23,6 +23,8 @@
 //! that is synchronous; `api` only moves calls to other threads.
 
 mod api;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod connectors;
 mod database;
 mod delta;

@@ -59,6 +59,11 @@ pub enum Command {
         #[command(subcommand)]
         command: StateCommand,
     },
+    /// Run the scheduler or an executor of a cluster, for replay --cluster
+    Cluster {
+        #[command(subcommand)]
+        command: crate::cluster::ClusterCommand,
+    },
     /// Print a script that lets a shell complete tailrace's arguments
     Completions { shell: clap_complete::Shell },
 }
@@ -161,6 +166,9 @@ pub struct Settings {
     /// How often a snapshot is taken and sinks publish
     #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = interval)]
     snapshot_interval: Duration,
+    /// Read files and run queries on this cluster; for replay and run --until-caught-up
+    #[arg(long, global = true, value_name = "df://HOST:PORT")]
+    pub cluster: Option<String>,
 }
 
 impl Settings {
@@ -178,6 +186,9 @@ impl Settings {
         if let Some(bytes) = self.memory_limit {
             crate::allocator::be_frugal();
             options = options.memory_limit(bytes);
+        }
+        if let Some(scheduler) = &self.cluster {
+            options = crate::cluster::using(options, scheduler);
         }
         options
     }

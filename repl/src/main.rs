@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cli;
+mod cluster;
 mod command;
 mod failure;
 mod log;
@@ -45,6 +46,10 @@ fn dispatch() -> Result<()> {
     if command.is_some() && sql.is_some() {
         usage_error("-c goes after the command, as in: tailrace replay -c SQL");
     }
+    let ends = matches!(command, None | Some(Command::Replay { .. } | Command::Run { until_caught_up: true, .. }));
+    if settings.cluster.is_some() && !ends {
+        usage_error("--cluster goes with replay, or with run --until-caught-up");
+    }
     log::start(matches!(command, Some(Command::Run { .. } | Command::Serve { .. })) && !io::stderr().is_terminal());
     match command {
         None if sql.is_none() && io::stdin().is_terminal() => shell::run(&settings),
@@ -58,6 +63,7 @@ fn dispatch() -> Result<()> {
         #[cfg(not(feature = "server"))]
         Some(Command::Serve { .. }) => Err(Failure::new("this build cannot serve: build it with the server feature")),
         Some(Command::State { command }) => state(&settings, command),
+        Some(Command::Cluster { command }) => cluster::run(&settings, command),
         Some(Command::Completions { shell }) => completions(shell),
     }
 }

@@ -32,6 +32,7 @@ pub struct Options {
     pub(crate) hold_jobs: bool,
     /// By namespace. Only a server has any.
     pub(crate) grants: BTreeMap<Arc<str>, Grant>,
+    pub(crate) remote: Option<Arc<dyn crate::database::remote::Remote>>,
 }
 
 /// How far jobs and `EMIT` queries read their sources.
@@ -76,6 +77,7 @@ impl Default for Options {
             mode: Mode::Live,
             hold_jobs: false,
             grants: BTreeMap::new(),
+            remote: None,
         }
     }
 }

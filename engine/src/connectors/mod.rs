@@ -11,6 +11,8 @@ pub mod text;
 pub use declare::{policy, source};
 #[cfg(feature = "server")]
 pub use file::format::Formats;
+#[cfg_attr(not(feature = "cluster"), allow(unused_imports))]
+pub use file::{Files, Split};
 #[cfg(test)]
 pub use location::faulty::{Fault, FaultyStore};
 pub use location::{Entry, Location, NewFile, OpenFile, Resolver, Sandbox, block_on};

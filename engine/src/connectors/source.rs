@@ -26,6 +26,12 @@ pub trait Source: Debug + Send + Sync {
         false
     }
 
+    /// Itself, if it is files, which can be divided into splits.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    fn as_files(&self) -> Option<&super::Files> {
+        None
+    }
+
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 }
 

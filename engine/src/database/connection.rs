@@ -53,6 +53,8 @@ pub struct Call<'a> {
     pub engine: &'a Arc<Engine>,
     pub namespace: &'a Arc<str>,
     pub tenant: Option<&'a Tenant>,
+    /// The statement, where its text is at hand.
+    pub parsed: Option<&'a Parsed>,
     pub parameters: &'a [ScalarValue],
     pub watch: &'a Arc<Watch>,
     pub transaction: &'a RefCell<Option<Transaction>>,
@@ -92,7 +94,9 @@ impl Connection {
         after_writes: bool,
     ) -> Result<Reply> {
         let watch = Arc::new(Watch::new(script.clone(), parsed.span));
-        self.call(&watch, parameters, |call| call.run(&parsed.statement, after_writes))
+        self.call(&watch, parameters, |call| {
+            Call { parsed: Some(parsed), ..*call }.run(&parsed.statement, after_writes)
+        })
     }
 
     /// Does the work of one statement, which `watch` can stop.
@@ -110,7 +114,15 @@ impl Connection {
         drop(watches);
         let (tenant, transaction) = (self.tenant.as_deref(), &*self.transaction.lock());
         tenant.inspect(|tenant| watch.charge_to(&tenant.memory));
-        let call = Call { engine: &self.engine, namespace: &self.namespace, tenant, parameters, watch, transaction };
+        let call = Call {
+            engine: &self.engine,
+            namespace: &self.namespace,
+            tenant,
+            parsed: None,
+            parameters,
+            watch,
+            transaction,
+        };
         work(&call).map_err(|error| watch.locate(error))
     }
 

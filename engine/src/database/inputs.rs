@@ -147,6 +147,18 @@ impl Inputs {
         Ok(commit.map(|commit| Step { commit, is_first: first.is_some(), rows }))
     }
 
+    /// Takes all waiting rows, by the names of the dataflow's feeds. The next step gives the bounds again.
+    pub fn drain(&mut self, feeds: &Feeds, latest: u64) -> Result<BTreeMap<String, Vec<Delta>>> {
+        let mut rows = vec![Vec::new(); self.list.len()];
+        while let Some(step) = self.next(feeds, latest)? {
+            rows.iter_mut().zip(step.rows).for_each(|(rows, more)| rows.extend(more));
+        }
+        self.list.iter_mut().for_each(|input| input.given = Arc::new([]));
+        let specs =
+            self.list.iter().zip(&rows).flat_map(|(input, rows)| input.specs.iter().map(move |spec| (spec, rows)));
+        Ok(specs.map(|((_, spec), rows)| (spec.name.clone(), rows.clone())).collect())
+    }
+
     /// Carries a step through `flow`. A lookup sees its table's first rows, but not the changes of its own commit.
     pub fn apply(&self, step: &Step, flow: &mut Dataflow, emit: &mut Emit<'_>) -> Result<()> {
         for looked_up in [step.is_first, !step.is_first] {

@@ -37,13 +37,27 @@ impl Call<'_> {
             _ => return Err(nothing()),
         };
         let catalog = self.engine.catalog();
-        let text = if analyze {
+        let mut elsewhere = Vec::new();
+        let mut text = if analyze {
             // It runs over what is there now, and ends.
             let prepared = self.prepare_for(&catalog, query, goal)?;
-            self.one_shot(&prepared)?.analyze(&prepared.planned, &self.engine.session, style)?
+            let (run, planned) = (self.one_shot(&prepared)?, &prepared.planned);
+            match &prepared.errand {
+                Some(errand) => {
+                    elsewhere = errand.rows(planned, &run, None, &mut |_| Ok(()))?.figures;
+                    explain(planned, style)
+                }
+                None => run.analyze(planned, &self.engine.session, style)?,
+            }
         } else {
-            explain(&self.scope(&catalog).planner().query(query, goal)?, style)
+            let planned = self.scope(&catalog).planner().query(query, goal)?;
+            if let Some(remote) = &self.engine.options.remote {
+                elsewhere = remote.explain(&planned, goal, &self.engine.environment.pool)?;
+            }
+            explain(&planned, style)
         };
+        let lead = if style == Style::Graphviz { "\n// " } else { "\n" };
+        text.extend(elsewhere.iter().map(|line| format!("{lead}{}", line.replace('\n', " "))));
         table(vec![("plan", texts(&text.lines().collect::<Vec<_>>(), |line| line.to_string()))])
     }
 
@@ -61,7 +75,7 @@ impl Call<'_> {
         let kept = feed_of(&mut state.feeds, view.id)?.present(self.engine.now())?;
         let run = self.one_shot_under(&mut state, &prepared)?;
         drop(state);
-        let fresh = self.gather(&run, &prepared.planned)?;
+        let fresh = self.gather(&run, &prepared)?;
         let mut difference = Contents::new(schema.clone(), Vec::new())?;
         let withdrawals = kept.iter().map(super::write::withdrawn);
         for rows in withdrawals.chain([fresh.into()]) {

@@ -154,6 +154,9 @@ impl Engine {
         };
         let mut task = Task::new(plan, flow, inputs, output);
         (task.counted, task.has_started) = (record.counted, record.has_started);
+        if !task.has_ended() {
+            task.backfill = self.backfill_job(object, catalog, !record.has_started)?;
+        }
         Ok(task)
     }
 }

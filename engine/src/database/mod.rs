@@ -18,6 +18,8 @@ mod rebuild;
 mod record;
 mod recovery;
 mod registered;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+pub mod remote;
 mod scheduler;
 #[cfg(feature = "server")]
 pub mod serving;
@@ -115,6 +117,13 @@ pub fn moment_of(time: Time) -> Option<DateTime<Utc>> {
 
 impl Engine {
     pub fn open(options: Options) -> Result<Arc<Self>> {
+        if let Some(remote) = &options.remote {
+            if matches!(options.mode, Mode::Live) {
+                return Err(crate::error::Error::sql("a cluster cannot follow sources")
+                    .with_hint("use it for a replay, or with --until-caught-up"));
+            }
+            remote.check()?;
+        }
         let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(bytes) = options.memory_limit {

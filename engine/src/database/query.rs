@@ -13,11 +13,12 @@ use super::feed::Feeds;
 use super::inputs::Inputs;
 use super::lookup::Lookup;
 use super::output::{Moment, Output, feed_of, with_op_column};
+use super::remote::{Errand, settle};
 use super::scheduler::{BRIEFLY, POLL, REFRESH};
 use super::state::{State, Subscriber};
 use super::task::Task;
 use super::write::Target;
-use super::{Watch, threads};
+use super::{Engine, Watch, threads};
 use crate::connectors::{self, Options};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::{Error, Result};
@@ -30,6 +31,16 @@ pub struct Prepared {
     /// The logs, tables and views that it reads, by the names that it knows them by.
     pub reads: Vec<(String, Arc<Object>)>,
     lookup: Option<Lookup>,
+    pub errand: Option<Errand>,
+}
+
+impl Prepared {
+    fn run(&self, run: &OneShot, engine: &Engine, emit: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        match &self.errand {
+            Some(errand) => errand.rows(&self.planned, run, None, emit).map(drop),
+            None => run.run(&self.planned, &engine.session, emit),
+        }
+    }
 }
 
 impl State {
@@ -43,7 +54,7 @@ impl State {
 }
 
 /// Plain rows, in batches that are not too small. They are made anew for each scan of the relation.
-fn plain(deltas: Vec<Delta>) -> Contents {
+pub fn plain(deltas: Vec<Delta>) -> Contents {
     let deltas = Arc::new(deltas);
     Arc::new(move || {
         let (deltas, mut start) = (deltas.clone(), 0);
@@ -74,7 +85,7 @@ impl Call<'_> {
                 watch.send(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?)?;
                 watch.wait_for_room()
             };
-            watch.end(guarded(|| run.run(planned, &engine.session, &mut emit)).err());
+            watch.end(guarded(|| prepared.run(&run, &engine, &mut emit)).err());
         })?;
         Ok(Answer { schema, emit: None, watch: self.watch.clone() })
     }
@@ -99,7 +110,8 @@ impl Call<'_> {
             [(_, object)] if planned.reads.len() == 1 => Lookup::of_query(&scope, object, query),
             _ => None,
         };
-        Ok(Prepared { planned, reads, lookup })
+        let errand = self.errand(&scope, query, &planned, goal);
+        Ok(Prepared { planned, reads, lookup, errand })
     }
 
     /// Takes the rows that a query reads, once the jobs have caught up.
@@ -125,10 +137,10 @@ impl Call<'_> {
         })
     }
 
-    /// Runs a query here, and gives all its rows as one batch.
-    pub fn gather(&self, run: &OneShot, planned: &Planned) -> Result<RecordBatch> {
-        let (mut batches, mut charge) = (Vec::new(), self.memory().charge());
-        run.run(planned, &self.engine.session, &mut |rows| {
+    /// Runs a query, and gives all its rows as one batch.
+    pub fn gather(&self, run: &OneShot, prepared: &Prepared) -> Result<RecordBatch> {
+        let (planned, mut batches, mut charge) = (&prepared.planned, Vec::new(), self.memory().charge());
+        prepared.run(run, self.engine, &mut |rows| {
             charge.grow(bytes_of(&rows.clone().into()))?;
             batches.push(batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?);
             Ok(())
@@ -138,14 +150,21 @@ impl Call<'_> {
 
     pub fn collect(&self, query: &Query) -> Result<RecordBatch> {
         let prepared = self.prepare(&self.engine.catalog(), query)?;
-        self.gather(&self.one_shot(&prepared)?, &prepared.planned)
+        self.gather(&self.one_shot(&prepared)?, &prepared)
     }
 
     pub fn copy(&self, query: &Query, options: &Options) -> Result<u64> {
         let prepared = self.prepare(&self.engine.catalog(), query)?;
         let (planned, mut count) = (&prepared.planned, 0);
         let mut sink = connectors::copy_to(options, self.engine.sink_request(&planned.schema, None, options))?;
-        self.one_shot(&prepared)?.run(planned, &self.engine.session, &mut |rows| {
+        let run = self.one_shot(&prepared)?;
+        if let Some(errand) = &prepared.errand
+            && let Some(share) = sink.share()?
+        {
+            let outcome = settle(&mut *sink, errand.rows(planned, &run, Some(share), &mut |_| Ok(())))?;
+            return sink.finish().map(|()| outcome.rows_staged);
+        }
+        prepared.run(&run, self.engine, &mut |rows| {
             count += rows.num_rows() as u64;
             sink.write(&batch_of(&planned.schema, rows.columns().to_vec(), rows.num_rows())?.into())
         })?;
@@ -168,7 +187,9 @@ impl Call<'_> {
             return Err(error.with_hint("COMMIT or ROLLBACK first").at(query.emit_span));
         }
         let (engine, catalog) = (self.engine, self.engine.catalog());
-        let planned = self.scope(&catalog).planner().query(query, self.goal_of(Some(emit)))?;
+        let (scope, goal) = (self.scope(&catalog), self.goal_of(Some(emit)));
+        let planned = scope.planner().query(query, goal)?;
+        let errand = self.errand(&scope, query, &planned, goal);
         let schema = if emit == Emit::Changes { with_op_column(&planned.schema)? } else { planned.schema.clone() };
         let plan = JobPlan::new(planned, schema.clone())?;
         let is_alone = feeds_of(&plan.root).is_empty() || !engine.is_live();
@@ -183,6 +204,8 @@ impl Call<'_> {
         (inputs.is_closed, inputs.reading) = (engine.is_replay(), engine.reading(String::new()));
         let output = Output::Reader { watch: self.watch.clone(), step: Vec::new(), may_wait: is_alone };
         let (mut task, watch) = (Task::new(&plan, flow, inputs, output), self.watch.clone());
+        let reading = engine.reading(String::new());
+        task.backfill = errand.map(|errand| engine.backfill(errand, &plan.planned, reading, watch.clone()));
         if is_alone {
             let ids = task.inputs.list.iter().map(|input| input.object.id);
             let mut feeds: Feeds = ids.filter_map(|id| Some((id, state.feeds.get(&id)?.detached()))).collect();

@@ -9,8 +9,10 @@ use super::catalog::JobPlan;
 use super::feed::Feeds;
 use super::inputs::Inputs;
 use super::output::{Moment, Output, present};
+use super::query::plain;
+use super::remote::{Backfill, settle};
 use crate::delta::Delta;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::{Capture, Dataflow, Emit, Status, guarded};
 
 /// How long a confined task may go on with waiting commits before other tenants get the lock.
@@ -30,6 +32,8 @@ pub struct Task {
     has_polled: bool,
     /// Its last turn used up its share of time, and left commits waiting.
     pub is_behind: bool,
+    /// Its first turn, if that is to be taken elsewhere.
+    pub backfill: Option<Backfill>,
 }
 
 /// What a turn did, and why it did no more.
@@ -66,6 +70,7 @@ impl Task {
             has_started: false,
             has_polled: false,
             is_behind: false,
+            backfill: None,
         }
     }
 
@@ -82,6 +87,10 @@ impl Task {
         let mut activity = Activity::default();
         let began = self.flow.allowance().step.as_ref().map(|_| Instant::now());
         self.is_behind = false;
+        if self.backfill.is_some() {
+            activity.has_worked = read_sources && self.run_backfill(feeds, latest)?;
+            return Ok(activity);
+        }
         while !self.has_ended() && self.output.is_ready() {
             if activity.has_worked
                 && began.is_some_and(|began| began.elapsed() > SHARE)
@@ -113,6 +122,36 @@ impl Task {
             }
         }
         Ok(activity)
+    }
+
+    /// Has the sources read elsewhere, as one commit, and stands where that ended. `false`: it was stopped before.
+    fn run_backfill(&mut self, feeds: &mut Feeds, latest: &mut Moment) -> Result<bool> {
+        let Some(mut backfill) = self.backfill.take_if(|backfill| backfill.run.control.check().is_ok()) else {
+            return Ok(false);
+        };
+        let tables = self.inputs.drain(feeds, latest.commit)?;
+        backfill.run.feeds = tables.into_iter().map(|(name, rows)| (name, plain(rows))).collect();
+        let share = match (&mut self.output, self.stop_after) {
+            (Output::Sink(sink), None) => sink.share()?,
+            _ => None,
+        };
+        let (is_shared, moment) = (share.is_some(), Moment { commit: latest.commit + 1, ..*latest });
+        let mut outcome = self.run(feeds, moment, |flow, _, emit| {
+            let mut outcome = backfill.errand.run(&backfill.planned, &backfill.run, share, emit)?;
+            outcome.flow.take().into_iter().for_each(|handed_over| *flow = handed_over);
+            Ok(outcome)
+        });
+        latest.commit += u64::from(self.counted > 0);
+        if let (Output::Sink(sink), true) = (&mut self.output, is_shared) {
+            outcome = settle(&mut **sink, outcome);
+        }
+        if let (Err(Error::Cancelled(_)), 0) = (&outcome, self.counted) {
+            (self.has_started, self.backfill) = (false, Some(backfill));
+            return Ok(false);
+        }
+        self.counted += outcome?.rows_staged as usize;
+        self.has_polled = self.flow.has_ended();
+        Ok(true)
     }
 
     /// Takes what has changed in its operators, which may first emit what they still owe.

@@ -57,6 +57,12 @@ pub trait OperatorSpec: Debug + Send + Sync {
         false
     }
 
+    /// The timestamp column that it sorts by, if that is all that it does. Ranges of time can then be sorted apart.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    fn sorts_by(&self) -> Option<usize> {
+        None
+    }
+
     /// The event time at which its next window closes, if the watermarks alone tell.
     fn next_close(&self, _watermarks: &[Time]) -> Option<Time> {
         None

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -19,6 +20,9 @@ use super::intervals::compare_lengths;
 use super::rewrite::moving_clock;
 use crate::error::{Error, Result};
 
+/// In a session's configuration, the time that `now()` is to give.
+pub struct PlannedAt(pub Option<DateTime<Utc>>);
+
 #[derive(Debug, Clone)]
 pub struct Compiler {
     pub config: Arc<ConfigOptions>,
@@ -32,6 +36,9 @@ impl Compiler {
         let config = session.config_options().clone();
         let mut props = ExecutionProps::new();
         props.mark_start_execution(config.clone());
+        if let Some(given) = session.config().get_extension::<PlannedAt>() {
+            props.query_execution_start_time = given.0;
+        }
         Self {
             config,
             props,

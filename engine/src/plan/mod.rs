@@ -33,6 +33,7 @@ use datafusion::sql::sqlparser::ast;
 
 use self::bind::{Binder, distinct_names};
 use self::compile::Compiler;
+pub use self::compile::PlannedAt;
 pub use self::inflating::{Room, guard_inflating};
 pub use self::layout::Layout;
 pub use self::lowered::Lowered;
@@ -76,7 +77,7 @@ pub enum StoredKind {
 }
 
 /// What a plan is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Goal {
     /// Final rows over what is there now. Every feed gives its present contents as plain rows, and ends.
     OneShot,
@@ -100,6 +101,8 @@ pub struct Planned {
     pub waits_for_time: bool,
     /// What makes its answer depend on timing, for `EXPLAIN`.
     pub timing: Vec<String>,
+    /// What `now()` is in a one-shot query.
+    pub planned_at: Option<chrono::DateTime<chrono::Utc>>,
 }
 
 #[derive(Debug, Clone)]

@@ -22,7 +22,7 @@ use crate::state::SavedRows;
 use crate::time::{END, START, Time};
 
 /// How long to wait before asking again a source that has nothing yet.
-pub(super) const PENDING_PAUSE: Duration = Duration::from_millis(1);
+pub const PENDING_PAUSE: Duration = Duration::from_millis(1);
 
 /// Receives the root's rows.
 pub type Emit<'a> = dyn FnMut(Delta) -> Result<()> + 'a;

@@ -8,13 +8,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, make_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::StreamWriter;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use parking_lot::Mutex;
 
 use crate::delta::{Delta, batch_of};
 use crate::error::{Error, Result};
 use crate::time::ticks;
+
+const WEIGHTS: &str = "weights";
+const WATERMARKS: &str = "watermarks";
 
 /// The file is made when it is first needed, and has no name, so it goes with the process.
 #[derive(Debug, Clone, Default)]
@@ -48,7 +52,7 @@ pub struct Stash(Place);
 #[derive(Debug, Clone)]
 enum Place {
     Memory(Delta),
-    Disk { extent: Arc<Extent>, schema: SchemaRef, is_weighted: bool },
+    Disk { extent: Arc<Extent>, schema: SchemaRef },
 }
 
 pub fn cannot_spill(cause: impl std::fmt::Display) -> Error {
@@ -88,30 +92,18 @@ impl Stash {
     pub fn new(delta: impl Into<Delta>, disk: Option<&Disk>) -> Result<Self> {
         let delta = delta.into();
         let Some(disk) = disk else { return Ok(Self(Place::Memory(delta))) };
-        let weights = delta.weights.clone().map(|weights| Arc::new(Int64Array::new(weights, None)) as ArrayRef);
-        let columns = delta.batch.columns().iter().chain(&weights).chain(&delta.watermarks);
-        let columns = columns.map(without_unused_text).collect::<Result<Vec<_>>>()?;
-        let fields: Vec<_> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
-        let batch = batch_of(&Arc::new(Schema::new(fields)), columns, delta.len())?;
-        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-        writer.write(&batch)?;
-        let extent = Arc::new(disk.write(&writer.into_inner()?).map_err(cannot_spill)?);
-        Ok(Self(Place::Disk { extent, schema: delta.batch.schema(), is_weighted: weights.is_some() }))
+        let extent = Arc::new(disk.write(&encode(&delta, None)?).map_err(cannot_spill)?);
+        Ok(Self(Place::Disk { extent, schema: delta.batch.schema() }))
     }
 
     pub fn delta(&self) -> Result<Delta> {
-        let (extent, schema, is_weighted) = match &self.0 {
-            Place::Memory(delta) => return Ok(delta.clone()),
-            Place::Disk { extent, schema, is_weighted } => (extent, schema, *is_weighted),
-        };
-        let batch = StreamDecoder::new().decode(&mut extent.read().map_err(cannot_spill)?)?;
-        let batch = batch.ok_or_else(|| cannot_spill("spilled rows are missing"))?;
-        let (columns, sides) = batch.columns().split_at(schema.fields().len());
-        Ok(Delta {
-            batch: batch_of(schema, columns.to_vec(), batch.num_rows())?,
-            weights: is_weighted.then(|| ticks(&sides[0])),
-            watermarks: sides.get(usize::from(is_weighted)).cloned(),
-        })
+        match &self.0 {
+            Place::Memory(delta) => Ok(delta.clone()),
+            Place::Disk { extent, schema } => {
+                let delta = decode(extent.read().map_err(cannot_spill)?)?;
+                delta.with_columns(schema, delta.batch.columns().to_vec())
+            }
+        }
     }
 
     pub fn batch(&self) -> Result<RecordBatch> {
@@ -124,6 +116,37 @@ impl Stash {
             Place::Disk { extent, .. } => extent.length,
         }
     }
+}
+
+/// The rows in Arrow's IPC format, with their weights and watermarks as last columns.
+pub fn encode(delta: &Delta, compression: Option<CompressionType>) -> Result<Vec<u8>> {
+    let weights = delta.weights.clone().map(|weights| Arc::new(Int64Array::new(weights, None)) as ArrayRef);
+    let (mut fields, mut columns, mut sides) = (Vec::new(), Vec::new(), HashMap::new());
+    for (field, column) in delta.batch.schema_ref().fields().iter().zip(delta.batch.columns()) {
+        fields.push(Field::clone(field).with_data_type(column.data_type().clone()));
+        columns.push(without_unused_text(column)?);
+    }
+    for (name, side) in [(WEIGHTS, weights), (WATERMARKS, delta.watermarks.clone())] {
+        let Some(side) = side else { continue };
+        fields.push(Field::new(name, side.data_type().clone(), true));
+        columns.push(side);
+        sides.insert(name.to_string(), String::new());
+    }
+    let batch = batch_of(&Arc::new(Schema::new_with_metadata(fields, sides)), columns, delta.len())?;
+    let options = IpcWriteOptions::default().try_with_compression(compression)?;
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?)
+}
+
+/// Reads what [`encode`] gave.
+pub fn decode(mut bytes: Buffer) -> Result<Delta> {
+    let batch = StreamDecoder::new().decode(&mut bytes)?.ok_or_else(|| Error::internal("encoded rows are missing"))?;
+    let (schema, mut columns, rows) = batch.into_parts();
+    let mut side = |name| schema.metadata().contains_key(name).then(|| columns.pop()).flatten();
+    let (watermarks, weights) = (side(WATERMARKS), side(WEIGHTS).map(|weights| ticks(&weights)));
+    let schema = Arc::new(Schema::new(&schema.fields()[..columns.len()]));
+    Ok(Delta { batch: batch_of(&schema, columns, rows)?, weights, watermarks })
 }
 
 /// A few views can refer to large buffers, which would be written whole.

@@ -16,6 +16,8 @@ mod saved;
 mod scan;
 mod settings;
 mod shards;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+mod shares;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -35,6 +37,16 @@ pub use self::saved::{Capture, Saved};
 pub use self::settings::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
 pub use self::stats::{Control, NodeStats, Stats};
 pub use self::watermark::{Watermark, as_text};
+#[cfg(feature = "cluster")]
+pub use self::{
+    assemble::reads_clock,
+    dataflow::PENDING_PAUSE,
+    disk::{cannot_spill, decode, encode},
+    explain::title,
+    graph::bound_count,
+    net::NetChanges,
+    shares::Share,
+};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::pool::Pool;

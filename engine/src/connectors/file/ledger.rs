@@ -127,6 +127,13 @@ impl Ledger {
         }
     }
 
+    /// Takes the records of a reader that has gone on from here.
+    pub fn continue_with(&mut self, later: Self) {
+        self.records.extend(later.records);
+        self.newest = self.newest.max(later.newest);
+        self.position.take();
+    }
+
     pub fn partitions(&self) -> &[String] {
         &self.partitions
     }

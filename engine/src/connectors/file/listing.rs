@@ -101,6 +101,8 @@ pub struct Root {
     resolver: Resolver,
     whole: Location,
     glob: Option<Glob>,
+    /// The files of a split, which stand in for a listing.
+    pub only: Option<Vec<Arc<File>>>,
     /// The files that a warning has said are left out.
     passed_over: Mutex<HashSet<String>>,
 }
@@ -136,6 +138,7 @@ impl Root {
             resolver: resolver.clone(),
             whole: resolve(&path)?,
             glob,
+            only: None,
             passed_over: Mutex::default(),
         })
     }
@@ -153,6 +156,10 @@ impl Root {
         }
     }
 
+    pub fn location_of(&self, key: &Key) -> Location {
+        self.glob.as_ref().filter(|_| !self.is_literal()).map_or(&self.whole, |glob| &glob.base).join(&key.0)
+    }
+
     /// Whether something here has this very name, though it holds wildcards.
     fn is_literal(&self) -> bool {
         self.whole.local().is_some_and(|path| path.exists())
@@ -160,6 +167,9 @@ impl Root {
 
     /// The files that are here now, empty ones too, in natural order.
     pub fn list(&self, formats: &Formats) -> Result<Vec<Arc<File>>> {
+        if let Some(files) = &self.only {
+            return Ok(files.clone());
+        }
         let is_shown = |name: &str| !name.starts_with(['_', '.']) && !TEMPORARY.iter().any(|end| name.ends_with(end));
         let (prefix, entries) = match &self.glob {
             Some(glob) if !self.is_literal() => (glob.shown.clone(), glob.list(is_shown)?),

@@ -13,6 +13,8 @@ mod piece;
 mod plan;
 mod reader;
 mod snappy;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+mod split;
 mod stdin;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ use arrow::datatypes::SchemaRef;
 use self::format::Formats;
 use self::listing::{Grouping, Root};
 use self::plan::{Columns, Plan};
+pub use self::split::Split;
 pub use self::stdin::Stdin;
 use super::declare::COMMON;
 use super::{Options, ReadRequest, Reader, Resolver, Source};
@@ -33,7 +36,7 @@ use crate::error::{Error, Result};
 use crate::pool::Pool;
 
 /// The source of a `path`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Files {
     path: String,
     resolver: Resolver,
@@ -80,6 +83,10 @@ impl Source for Files {
 
     fn is_partitioned(&self) -> bool {
         self.grouping != Grouping::One
+    }
+
+    fn as_files(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {

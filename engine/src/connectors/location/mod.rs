@@ -37,11 +37,13 @@ pub struct Resolver {
     backoff: Duration,
     /// `None` for the operator's own SQL, which reaches everything.
     fence: Option<Fence>,
+    /// What relative paths start from; empty for the working directory.
+    pub folder: PathBuf,
 }
 
 impl Default for Resolver {
     fn default() -> Self {
-        Self { stores: Arc::default(), backoff: Duration::from_millis(100), fence: None }
+        Self { stores: Arc::default(), backoff: Duration::from_millis(100), fence: None, folder: PathBuf::new() }
     }
 }
 
@@ -91,7 +93,9 @@ impl Resolver {
     /// Opens nothing. Glob characters are kept as they are.
     pub fn resolve(&self, path: &str) -> Result<Location> {
         let (scheme, bucket, key) = match Address::parse(path)? {
-            Address::Local(path) => return Ok(Location(Kind::Local(self.local_file(path)?), self.fence.clone())),
+            Address::Local(path) => {
+                return Ok(Location(Kind::Local(self.local_file(self.folder.join(path))?), self.fence.clone()));
+            }
             Address::Remote { scheme, bucket, key } => (scheme, bucket, key),
         };
         let url = format!("{scheme}://{bucket}");

@@ -21,6 +21,10 @@ impl Sink for Blackhole {
     fn prepare(&mut self, _snapshot: u64, _closing: bool) -> Result<Box<dyn Prepared>> {
         Ok(Box::new(Self))
     }
+
+    fn share(&mut self) -> Result<Option<String>> {
+        Ok(Some(String::new()))
+    }
 }
 
 impl Prepared for Blackhole {

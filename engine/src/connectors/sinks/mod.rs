@@ -32,6 +32,17 @@ pub trait Sink: Send {
     /// Marks the rows so far as belonging to `snapshot`. Called between steps, so it does little. With `closing`,
     /// which is for a job that ends or stops, nothing is kept back to be filled further.
     fn prepare(&mut self, snapshot: u64, closing: bool) -> Result<Box<dyn Prepared>>;
+
+    /// If other processes can stage its first rows: the [`job`](SinkRequest::job) of their sinks, which persist but
+    /// neither recover nor commit. [`adopt`](Self::adopt) must follow.
+    fn share(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Takes what those sinks persisted as written, in this order, and deletes whatever else they staged.
+    fn adopt(&mut self, _persisted: &[Value]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A sink's part of one snapshot, handled while the job runs on. If it fails or is dropped, the next takes its rows.

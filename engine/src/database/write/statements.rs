@@ -228,7 +228,7 @@ impl Call<'_> {
             let mut state = engine.lock_for_writing(&self.watch.control)?;
             let mut run = self.one_shot_under(&mut state, &prepared)?;
             run.environment.allowance = self.allowance(true);
-            let found = self.gather(&run, &prepared.planned)?;
+            let found = self.gather(&run, &prepared)?;
             let (old, computed) = found.columns().split_at(writable.layout.schema.fields().len());
             let (old, mut computed) =
                 (batch_of(&writable.layout.schema, old.to_vec(), found.num_rows())?, computed.iter());

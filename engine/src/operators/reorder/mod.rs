@@ -54,6 +54,10 @@ impl OperatorSpec for ReorderSpec {
         Vec::new()
     }
 
+    fn sorts_by(&self) -> Option<usize> {
+        Some(self.time)
+    }
+
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
         Ok(Box::new(Reorder {
             spec: self.clone(),

@@ -74,7 +74,8 @@ pub fn plan(
     let fields = names.iter().zip(types).map(|(name, field)| Field::new(name, field.data_type().clone(), true));
     let schema: SchemaRef = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let (waits_for_time, timing) = (lowering.waits_for_time, lowering.timing.into_iter().collect());
-    Ok(Planned { root, schema, shape, stop_after, reads: Vec::new(), waits_for_time, timing })
+    let planned_at = compiler.props.query_execution_start_time;
+    Ok(Planned { root, schema, shape, stop_after, reads: Vec::new(), waits_for_time, timing, planned_at })
 }
 
 fn is_unsorted_limit(plan: &LogicalPlan) -> bool {

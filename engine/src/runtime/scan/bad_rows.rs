@@ -5,7 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::hash::BuildHasher;
 use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use serde_json::{Value, json};
@@ -126,8 +126,8 @@ impl Rejects {
             return Err(Error::sql(format!("rejects = '{written}' is not a local path"))
                 .with_hint("rejected rows are appended to a file, which an object store does not allow"));
         }
-        let is_folder = expanded.ends_with('/') || Path::new(&expanded).is_dir();
-        let path = if is_folder { Path::new(&expanded).join("rejects.json") } else { PathBuf::from(&expanded) };
+        let path = resolver.folder.join(&expanded);
+        let path = if expanded.ends_with('/') || path.is_dir() { path.join("rejects.json") } else { path };
         Ok(Self {
             written: written.to_string(),
             path,

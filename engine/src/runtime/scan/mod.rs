@@ -124,6 +124,13 @@ impl Scan {
         })
     }
 
+    /// Has its one partition go on from the rows that led to `watermark`.
+    pub fn seed(&mut self, watermark: super::Watermark, begins_a_file: bool) {
+        let (saved, file) = (SavedPartition { watermark, previous: None }, begins_a_file.then(|| "".into()));
+        self.partitions = vec![Partition { saved, file, ..Partition::default() }];
+        self.raise(watermark.bound());
+    }
+
     pub fn bounds(&self) -> [Time; 2] {
         if self.has_ended { [END, END] } else { [START, self.watermark] }
     }

@@ -26,6 +26,7 @@ fn sorted(node: Arc<Node>) -> Planned {
     let lowered = Lowered { node, schema: Arc::new(DFSchema::try_from(schema.clone()).unwrap()) };
     let leaf = LogicalPlan::Extension(Extension { node: Arc::new(lowered) });
     Planned {
+        planned_at: None,
         root: Root::Batch(LogicalPlanBuilder::from(leaf).sort([value]).unwrap().build().unwrap()),
         schema,
         shape: Default::default(),

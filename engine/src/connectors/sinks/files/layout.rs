@@ -43,6 +43,8 @@ pub struct Layout {
     pub is_one_file: bool,
     /// Where files wait until they are published. No other job uses it.
     pub staging: Location,
+    /// What that folder is named after.
+    pub owner: String,
     pub format: Format,
     partition_by: Vec<usize>,
     /// The columns that are not folders.
@@ -104,10 +106,12 @@ impl Layout {
         let is_split = roll_size.is_some() || !partition_by.is_empty();
         let is_folder = root.local().is_some_and(|path| path.is_dir());
         let is_one_file = may_be_one_file && extension.is_some() && !is_split && !is_folder;
-        let job = request.job.as_ref().map_or_else(rand::random, |job| twox_hash::XxHash64::oneshot(0, job.as_bytes()));
+        let owner = request.job.clone().unwrap_or_else(|| rand::random::<u64>().to_string());
+        let job = twox_hash::XxHash64::oneshot(0, owner.as_bytes());
         Ok(Self {
             format: Format::new(options, extension, is_one_file, Arc::new(schema.project(&stored)?))?,
             staging: root.join(&format!("_staging/{job:016x}")),
+            owner,
             root,
             written,
             resolver: request.resolver.clone(),

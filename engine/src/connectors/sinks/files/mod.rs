@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::layout::Layout;
-use self::outbox::Outbox;
+use self::outbox::{Outbox, Roll};
 use self::pieces::{Pieces, Staging};
 use super::{Prepared, Sink, SinkRequest};
 use crate::connectors::Options;
@@ -37,6 +37,8 @@ pub struct FileSink {
     pieces: Arc<Mutex<Pieces>>,
     encoding: Option<Task<()>>,
     outbox: Arc<Mutex<Outbox>>,
+    /// Staged by other processes. A snapshot that is under way must not get them, so they wait here for the next.
+    adopted: Vec<Roll>,
 }
 
 impl FileSink {
@@ -49,7 +51,7 @@ impl FileSink {
             Arc::new(Staging { layout, generation: zero(), token: rand::random(), count: zero(), backlog: zero() });
         let pieces = Arc::new(Mutex::new(Pieces::new(staging.clone())));
         let outbox = Arc::new(Mutex::new(Outbox::new(staging.clone())));
-        Ok(Self { request, staging, buffer, buffered_bytes: 0, pieces, encoding: None, outbox })
+        Ok(Self { request, staging, buffer, buffered_bytes: 0, pieces, encoding: None, outbox, adopted: Vec::new() })
     }
 
     /// Waits for the rows that are being encoded, and takes those that have gathered since.
@@ -97,11 +99,29 @@ impl Sink for FileSink {
 
     fn prepare(&mut self, _snapshot: u64, closing: bool) -> Result<Box<dyn Prepared>> {
         let last = self.take_buffer()?;
+        if !self.adopted.is_empty() {
+            self.outbox.lock().add_full(std::mem::take(&mut self.adopted));
+        }
         let pieces = std::mem::replace(&mut *self.pieces.lock(), Pieces::new(self.staging.clone()));
         if !pieces.is_empty() || !last.is_empty() {
             self.outbox.lock().waiting.push_back((pieces, last));
         }
         Ok(Box::new(PreparedFiles { staging: self.staging.clone(), outbox: self.outbox.clone(), closing }))
+    }
+
+    fn share(&mut self) -> Result<Option<String>> {
+        let layout = &self.staging.layout;
+        if layout.is_one_file {
+            return Ok(None);
+        }
+        // Otherwise a sink that is done could remove the folder just as another begins a file in it.
+        layout.staging.join("shared").put(Default::default()).map_err(|error| layout.redacted(error))?;
+        Ok(Some(layout.owner.clone()))
+    }
+
+    fn adopt(&mut self, persisted: &[Value]) -> Result<()> {
+        self.adopted = self.outbox.lock().sift(persisted).map_err(|error| self.staging.layout.redacted(error))?;
+        Ok(())
     }
 }
 

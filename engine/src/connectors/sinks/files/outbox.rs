@@ -22,7 +22,7 @@ const MOST_PIECES: usize = 64;
 
 /// A file to be.
 #[derive(Debug, Serialize, Deserialize)]
-struct Roll {
+pub struct Roll {
     /// Its path in the sink's folder.
     target: String,
     pieces: Vec<String>,
@@ -43,6 +43,13 @@ struct Ledger {
     /// The number in the name of the last file. It follows the clock, so that later runs' files sort later.
     last_number: i64,
     format: u32,
+}
+
+impl Ledger {
+    fn next_target(&mut self, folder: &str, staging: &Staging, now: i64) -> String {
+        self.last_number = now.max(self.last_number + 1);
+        format!("{folder}part-{}-{:016x}.{}", self.last_number, staging.token, staging.layout.format.extension())
+    }
 }
 
 pub struct Outbox {
@@ -124,9 +131,7 @@ impl Outbox {
         let (staging, ledger, now) = (&self.staging, &mut self.ledger, Utc::now().timestamp_millis());
         let format = &staging.layout.format;
         let mut roll = ledger.filling.remove(&piece.folder).unwrap_or_else(|| {
-            ledger.last_number = now.max(ledger.last_number + 1);
-            let target =
-                format!("{}part-{}-{:016x}.{}", piece.folder, ledger.last_number, staging.token, format.extension());
+            let target = ledger.next_target(&piece.folder, staging, now);
             Roll { target, pieces: Vec::new(), bytes: 0, begun: now, header_bytes: format.header().len() as u64 }
         });
         roll.pieces.push(piece.name);
@@ -135,6 +140,38 @@ impl Outbox {
             ledger.full.push_back(roll);
         } else {
             ledger.filling.insert(piece.folder, roll);
+        }
+        self.saved = None;
+    }
+
+    /// The files that other processes' sinks have `persisted`. Deletes those of attempts that did not count.
+    pub fn sift(&self, persisted: &[Value]) -> Result<Vec<Roll>> {
+        let mut rolls = Vec::new();
+        for ledger in persisted {
+            let ledger = Option::<Ledger>::deserialize(ledger).map_err(Error::internal)?;
+            rolls.extend(ledger.into_iter().flat_map(|ledger| ledger.full));
+        }
+        let staged = self.staging.layout.staging.list()?;
+        let present: HashSet<_> = staged.iter().map(|entry| &entry.relative).collect();
+        if let Some(piece) = rolls.iter().flat_map(|roll| &roll.pieces).find(|piece| !present.contains(piece)) {
+            return Err(Error::io(format!(
+                "an executor wrote {}, which is not here",
+                self.staging.layout.staging.join(piece)
+            ))
+            .with_hint("every machine must have the sink's folder under the same path, or in an object store"));
+        }
+        let all = rolls.iter().chain(&self.ledger.full).chain(self.ledger.filling.values());
+        let named: HashSet<_> = all.flat_map(|roll| &roll.pieces).chain(&self.unneeded).collect();
+        staged.iter().filter(|entry| !named.contains(&entry.relative)).try_for_each(|entry| entry.location.delete())?;
+        Ok(rolls)
+    }
+
+    /// Adds whole files, under names that sort in this order.
+    pub fn add_full(&mut self, rolls: Vec<Roll>) {
+        for roll in rolls {
+            let folder = &roll.target[..roll.target.rfind('/').map_or(0, |slash| slash + 1)];
+            let target = self.ledger.next_target(folder, &self.staging, Utc::now().timestamp_millis());
+            self.ledger.full.push_back(Roll { target, ..roll });
         }
         self.saved = None;
     }
