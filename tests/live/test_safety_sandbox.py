@@ -1,0 +1,199 @@
+"""SQL from the network reaches only the paths, hosts and secrets that the config gives its tenant."""
+
+import socket
+
+import psycopg
+import pytest
+from harness import wait_for
+from serving import Server, token_of, tokens
+
+SECRET = "kept-from-tenants"
+ALLOWED = """
+[tenants.shop]
+read_paths = ["in"]
+write_paths = ["out"]
+secrets = { FOLDER = "${SHOP_FOLDER}" }
+"""
+TOKENS = tokens(ann=("admin", "shop"), bob=("admin", "other"), operator=("admin", "default"))
+ENV = {"SHOP_FOLDER": "in", "HIDDEN": SECRET}
+
+
+def lay_out(folder):
+    for name, text in {"in/a.csv": "open", "in-too/a.csv": SECRET, "private/a.csv": SECRET}.items():
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(f"word,n\n{text},1\n")
+    (folder / "out").mkdir()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = lay_out(tmp_path_factory.mktemp("sandbox"))
+    (folder / "in/links").mkdir()
+    (folder / "in/links/file.csv").symlink_to(folder / "private/a.csv")
+    (folder / "in/near.csv").symlink_to(folder / "in/a.csv")
+    (folder / "in/folder").symlink_to(folder / "private")
+    (folder / "out/folder").symlink_to(folder / "private")
+    (folder / "out/dangling.csv").symlink_to(folder / "private/new.csv")
+    script = "CREATE VIEW offered AS SELECT n FROM 'private/a.csv'"
+    with Server(folder, ALLOWED + TOKENS, sql=script, env=ENV) as running:
+        yield running
+
+
+def rows(connection, sql):
+    return connection.execute(sql).fetchall()
+
+
+def refusal(connection, sql):
+    with pytest.raises(psycopg.errors.InsufficientPrivilege) as caught:
+        rows(connection, sql)
+    assert SECRET not in str(caught.value)
+    return str(caught.value)
+
+
+def job(connection, name):
+    """Its status and its error."""
+    return next((row[2], row[-1]) for row in rows(connection, "SHOW JOBS") if row[0] == name)
+
+
+@pytest.mark.parametrize("path", ["in/a.csv", "in/a*.csv", "in/near.csv", "in/links/../a.csv", "${FOLDER}/a.csv"])
+def test_allowed_paths_are_read(server, path):
+    assert rows(server.pg(token_of("ann")), f"SELECT word FROM '{path}'") == [("open",)]
+    refusal(server.pg(token_of("bob")), f"SELECT word FROM '{path}'")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "private/a.csv",
+        "private/missing.csv",
+        "in-too/a.csv",
+        "in/../private/a.csv",
+        "in/*/../../private/a.csv",
+        "in/links/file.csv",
+        "in/links/",
+        "in/links/*.csv",
+        "in/folder/a.csv",
+        "in/f*/*.csv",
+        "*/a.csv",
+        "{folder}/private/a.csv",
+        "file://{folder}/private/a.csv",
+        "-",
+    ],
+)
+def test_other_paths_are_not_read(server, path):
+    ann, path = server.pg(token_of("ann")), path.format(folder=server.folder)
+    refusal(ann, f"SELECT * FROM '{path}'")
+    refusal(ann, f"DESCRIBE '{path}'")
+    refusal(ann, f"CREATE TABLE t WITH (path = '{path}')")
+    refusal(ann, f"CREATE VIEW v AS SELECT (SELECT max(word) FROM '{path}') AS word")
+
+
+def test_declared_columns_do_not_get_round_the_check(server):
+    ann = server.pg(token_of("ann"))
+    refusal(ann, "CREATE STREAM declared (word TEXT) WITH (path = 'private/a.csv'); SELECT * FROM declared")
+    refusal(ann, "CREATE STREAM piped (word TEXT) WITH (connector = 'stdin', format = 'csv')")
+
+
+@pytest.mark.parametrize("path", ["in/new.csv", "private/new.csv", "out/../new.csv", "out/folder/new.csv", "out/dangling.csv"])
+def test_other_paths_are_not_written(server, path):
+    ann = server.pg(token_of("ann"))
+    refusal(ann, f"COPY (SELECT 1 AS n) TO '{path}'")
+    refusal(ann, f"CREATE SINK k WITH (path = '{path}', format = 'csv') AS SELECT * FROM 'in/a.csv'")
+    refusal(ann, f"CREATE STREAM r WITH (path = 'in/a.csv', on_error = 'skip', rejects = '{path}')")
+    assert not list(server.folder.rglob("new.csv"))
+
+
+def test_allowed_paths_are_written(server):
+    ann = server.pg(token_of("ann"))
+    ann.execute("COPY (SELECT 7 AS n) TO 'out/copy.csv'")
+    assert rows(ann, "SELECT n FROM 'out/copy.csv'") == [(7,)]
+    ann.execute("CREATE STREAM bad (word INT) WITH (path = 'in/a.csv', on_error = 'skip', rejects = 'out/bad.json')")
+    assert rows(ann, "SELECT * FROM bad") == []
+    assert "open" in (server.folder / "out/bad.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM 'in/${HIDDEN}.csv'",
+        "SELECT * FROM '${SHOP_FOLDER}/a.csv'",
+        "COPY (SELECT NULL::TEXT AS n) TO 'out/null.csv' WITH (null = '${HIDDEN}')",
+        "CREATE STREAM e (n INT) WITH (retention = '${HIDDEN}')",
+        "CREATE TABLE e WITH (path = 'in/a.csv', delimiter = '${HIDDEN}')",
+        "SET time_zone = '${HIDDEN}'",
+    ],
+)
+def test_the_environment_is_not_read(server, sql):
+    response = server.http(token_of("ann")).post("/api/v1/stream/query", json={"sql": sql})
+    assert response.status_code == 403 and "may not read the environment" in response.text
+    assert SECRET not in response.text
+
+
+def test_the_operators_view_offers_a_file_without_allowing_its_path(server):
+    operator = server.pg(token_of("operator"))
+    assert rows(operator, "SELECT * FROM offered") == [(1,)]
+    refusal(operator, "SELECT * FROM offered, 'private/a.csv'")
+
+
+def test_the_servers_own_files_are_never_allowed(tmp_path, certificates):
+    config = f'audit_log = "audit.json"\n[tenants.default]\nread_paths = ["{certificates.key.parent}"]\nwrite_paths = ["."]'
+    with Server(lay_out(tmp_path), config, db=True, certificates=certificates) as server:
+        connection = server.pg()
+        assert rows(connection, "SELECT word FROM 'in/a.csv'") == [("open",)]
+        for path in ["db/manifests/*.json", "db/", "**/*.json", "tailrace.toml", "audit.json", certificates.key]:
+            refusal(connection, f"CREATE TABLE t WITH (path = '{path}', format = 'csv')")
+        for path in ["db/log/x.csv", "tailrace.toml", "audit.json"]:
+            refusal(connection, f"COPY (SELECT 1 AS n) TO '{path}' WITH (format = 'csv')")
+
+
+def test_other_hosts_and_buckets_get_no_connection(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        env = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+        with Server(tmp_path, '[tenants.default]\nread_paths = ["s3://bucket/in"]', env=env) as server:
+            connection = server.pg()
+            for path in ["s3://other/in/a.csv", "s3://bucket/in2/a.csv", "s3://bucket/in/../a.csv", "s3://bucket/*"]:
+                refusal(connection, f"SELECT * FROM '{path}'")
+            refusal(connection, "COPY (SELECT 1 AS n) TO 's3://bucket/in/a.csv'")
+            options = f"connector = 'postgres', url = 'postgresql://u@{address}/d', table = 't'"
+            assert address in refusal(connection, f"CREATE TABLE t WITH ({options})")
+            refusal(connection, f"CREATE SINK k WITH ({options}, mode = 'append') AS SELECT 1 AS n")
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_a_job_stays_in_its_sandbox_after_a_restart(tmp_path):
+    with Server(lay_out(tmp_path), ALLOWED + TOKENS, db=True, env=ENV) as server:
+        ann = server.pg(token_of("ann"))
+        ann.execute("CREATE STREAM words WITH (path = '${FOLDER}/'); CREATE MATERIALIZED VIEW seen AS SELECT word FROM words")
+        wait_for(lambda: rows(ann, "SELECT * FROM seen"), [("open",)])
+        server.stop()
+
+        server.config = TOKENS
+        status, error = job(server.start().pg(token_of("ann")), "seen")
+        assert status == "failed" and "no secret FOLDER" in error
+        server.stop()
+
+        server.config = ALLOWED + TOKENS
+        (tmp_path / "in/b.csv").write_text("word,n\nlater,2\n")
+        ann = server.start().pg(token_of("ann"))
+        wait_for(lambda: rows(ann, "SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
+
+        (tmp_path / "in/c.csv").symlink_to(tmp_path / "private/a.csv")
+        wait_for(lambda: job(ann, "seen")[0], "failed")
+        assert "in/c.csv is not among the paths" in job(ann, "seen")[1]
+        (tmp_path / "in/c.csv").unlink()
+        ann.execute("RESUME JOB seen")
+        wait_for(lambda: rows(ann, "SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
+
+
+def test_without_a_config_nothing_is_allowed_even_when_run_resumes_the_job(tmp_path, tailrace):
+    with Server(lay_out(tmp_path), '[tenants.default]\nread_paths = ["in"]', db=True) as server:
+        server.pg().execute("CREATE MATERIALIZED VIEW seen AS SELECT word FROM 'in/'")
+        server.stop()
+        server.config = ""
+        refusal(server.start().pg(), "SELECT * FROM 'in/a.csv'")
+        server.stop()
+    assert "is not among the paths" in tailrace.run("run", "--db", "db", "--until-caught-up", status=1).stderr
