@@ -2,10 +2,10 @@
 
 import socket
 
-import psycopg
 import pytest
+from callers import PROTOCOLS, Caller
 from harness import wait_for
-from serving import Server, token_of, tokens
+from serving import Server, tokens
 
 SECRET = "kept-from-tenants"
 ALLOWED = """
@@ -40,26 +40,17 @@ def server(tmp_path_factory):
         yield running
 
 
-def rows(connection, sql):
-    return connection.execute(sql).fetchall()
-
-
-def refusal(connection, sql):
-    with pytest.raises(psycopg.errors.InsufficientPrivilege) as caught:
-        rows(connection, sql)
-    assert SECRET not in str(caught.value)
-    return str(caught.value)
-
-
-def job(connection, name):
-    """Its status and its error."""
-    return next((row[2], row[-1]) for row in rows(connection, "SHOW JOBS") if row[0] == name)
+def refusal(caller, sql):
+    message = caller.refused(sql, "forbidden")
+    assert SECRET not in message
+    return message
 
 
 @pytest.mark.parametrize("path", ["in/a.csv", "in/a*.csv", "in/near.csv", "in/links/../a.csv", "${FOLDER}/a.csv"])
-def test_allowed_paths_are_read(server, path):
-    assert rows(server.pg(token_of("ann")), f"SELECT word FROM '{path}'") == [("open",)]
-    refusal(server.pg(token_of("bob")), f"SELECT word FROM '{path}'")
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_allowed_paths_are_read(server, path, protocol):
+    assert Caller(server, "ann", protocol)(f"SELECT word FROM '{path}'") == [("open",)]
+    refusal(Caller(server, "bob", protocol), f"SELECT word FROM '{path}'")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +73,7 @@ def test_allowed_paths_are_read(server, path):
     ],
 )
 def test_other_paths_are_not_read(server, path):
-    ann, path = server.pg(token_of("ann")), path.format(folder=server.folder)
+    ann, path = Caller(server, "ann"), path.format(folder=server.folder)
     refusal(ann, f"SELECT * FROM '{path}'")
     refusal(ann, f"DESCRIBE '{path}'")
     refusal(ann, f"CREATE TABLE t WITH (path = '{path}')")
@@ -90,14 +81,16 @@ def test_other_paths_are_not_read(server, path):
 
 
 def test_declared_columns_do_not_get_round_the_check(server):
-    ann = server.pg(token_of("ann"))
+    ann = Caller(server, "ann")
     refusal(ann, "CREATE STREAM declared (word TEXT) WITH (path = 'private/a.csv'); SELECT * FROM declared")
     refusal(ann, "CREATE STREAM piped (word TEXT) WITH (connector = 'stdin', format = 'csv')")
 
 
-@pytest.mark.parametrize("path", ["in/new.csv", "private/new.csv", "out/../new.csv", "out/folder/new.csv", "out/dangling.csv"])
+@pytest.mark.parametrize(
+    "path", ["in/new.csv", "private/new.csv", "out/../new.csv", "out/folder/new.csv", "out/dangling.csv"]
+)
 def test_other_paths_are_not_written(server, path):
-    ann = server.pg(token_of("ann"))
+    ann = Caller(server, "ann")
     refusal(ann, f"COPY (SELECT 1 AS n) TO '{path}'")
     refusal(ann, f"CREATE SINK k WITH (path = '{path}', format = 'csv') AS SELECT * FROM 'in/a.csv'")
     refusal(ann, f"CREATE STREAM r WITH (path = 'in/a.csv', on_error = 'skip', rejects = '{path}')")
@@ -105,11 +98,11 @@ def test_other_paths_are_not_written(server, path):
 
 
 def test_allowed_paths_are_written(server):
-    ann = server.pg(token_of("ann"))
-    ann.execute("COPY (SELECT 7 AS n) TO 'out/copy.csv'")
-    assert rows(ann, "SELECT n FROM 'out/copy.csv'") == [(7,)]
-    ann.execute("CREATE STREAM bad (word INT) WITH (path = 'in/a.csv', on_error = 'skip', rejects = 'out/bad.json')")
-    assert rows(ann, "SELECT * FROM bad") == []
+    ann = Caller(server, "ann")
+    ann("COPY (SELECT 7 AS n) TO 'out/copy.csv'")
+    assert ann("SELECT n FROM 'out/copy.csv'") == [(7,)]
+    ann("CREATE STREAM bad (word INT) WITH (path = 'in/a.csv', on_error = 'skip', rejects = 'out/bad.json')")
+    assert ann("SELECT * FROM bad") == []
     assert "open" in (server.folder / "out/bad.json").read_text()
 
 
@@ -125,75 +118,75 @@ def test_allowed_paths_are_written(server):
     ],
 )
 def test_the_environment_is_not_read(server, sql):
-    response = server.http(token_of("ann")).post("/api/v1/stream/query", json={"sql": sql})
-    assert response.status_code == 403 and "may not read the environment" in response.text
-    assert SECRET not in response.text
+    assert "may not read the environment" in refusal(Caller(server, "ann", "http"), sql)
 
 
 def test_the_operators_view_offers_a_file_without_allowing_its_path(server):
-    operator = server.pg(token_of("operator"))
-    assert rows(operator, "SELECT * FROM offered") == [(1,)]
+    operator = Caller(server, "operator")
+    assert operator("SELECT * FROM offered") == [(1,)]
     refusal(operator, "SELECT * FROM offered, 'private/a.csv'")
 
 
 def test_the_servers_own_files_are_never_allowed(tmp_path, certificates):
-    config = f'audit_log = "audit.json"\n[tenants.default]\nread_paths = ["{certificates.key.parent}"]\nwrite_paths = ["."]'
+    config = (
+        f'audit_log = "audit.json"\n[tenants.default]\nread_paths = ["{certificates.key.parent}"]\nwrite_paths = ["."]'
+    )
     with Server(lay_out(tmp_path), config, db=True, certificates=certificates) as server:
-        connection = server.pg()
-        assert rows(connection, "SELECT word FROM 'in/a.csv'") == [("open",)]
+        caller = Caller(server)
+        assert caller("SELECT word FROM 'in/a.csv'") == [("open",)]
         for path in ["db/manifests/*.json", "db/", "**/*.json", "tailrace.toml", "audit.json", certificates.key]:
-            refusal(connection, f"CREATE TABLE t WITH (path = '{path}', format = 'csv')")
+            refusal(caller, f"CREATE TABLE t WITH (path = '{path}', format = 'csv')")
         for path in ["db/log/x.csv", "tailrace.toml", "audit.json"]:
-            refusal(connection, f"COPY (SELECT 1 AS n) TO '{path}' WITH (format = 'csv')")
+            refusal(caller, f"COPY (SELECT 1 AS n) TO '{path}' WITH (format = 'csv')")
 
 
-def test_other_hosts_and_buckets_get_no_connection(tmp_path):
+def test_other_hosts_and_buckets_get_no_caller(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         env = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
         with Server(tmp_path, '[tenants.default]\nread_paths = ["s3://bucket/in"]', env=env) as server:
-            connection = server.pg()
+            caller = Caller(server)
             for path in ["s3://other/in/a.csv", "s3://bucket/in2/a.csv", "s3://bucket/in/../a.csv", "s3://bucket/*"]:
-                refusal(connection, f"SELECT * FROM '{path}'")
-            refusal(connection, "COPY (SELECT 1 AS n) TO 's3://bucket/in/a.csv'")
+                refusal(caller, f"SELECT * FROM '{path}'")
+            refusal(caller, "COPY (SELECT 1 AS n) TO 's3://bucket/in/a.csv'")
             options = f"connector = 'postgres', url = 'postgresql://u@{address}/d', table = 't'"
-            assert address in refusal(connection, f"CREATE TABLE t WITH ({options})")
-            refusal(connection, f"CREATE SINK k WITH ({options}, mode = 'append') AS SELECT 1 AS n")
+            assert address in refusal(caller, f"CREATE TABLE t WITH ({options})")
+            refusal(caller, f"CREATE SINK k WITH ({options}, mode = 'append') AS SELECT 1 AS n")
         with pytest.raises(BlockingIOError):
             listener.accept()
 
 
 def test_a_job_stays_in_its_sandbox_after_a_restart(tmp_path):
     with Server(lay_out(tmp_path), ALLOWED + TOKENS, db=True, env=ENV) as server:
-        ann = server.pg(token_of("ann"))
-        ann.execute("CREATE STREAM words WITH (path = '${FOLDER}/'); CREATE MATERIALIZED VIEW seen AS SELECT word FROM words")
-        wait_for(lambda: rows(ann, "SELECT * FROM seen"), [("open",)])
+        ann = Caller(server, "ann")
+        ann("CREATE STREAM words WITH (path = '${FOLDER}/'); CREATE MATERIALIZED VIEW seen AS SELECT word FROM words")
+        wait_for(lambda: ann("SELECT * FROM seen"), [("open",)])
         server.stop()
 
         server.config = TOKENS
-        status, error = job(server.start().pg(token_of("ann")), "seen")
+        status, error = Caller(server.start(), "ann").job("seen")
         assert status == "failed" and "no secret FOLDER" in error
         server.stop()
 
         server.config = ALLOWED + TOKENS
         (tmp_path / "in/b.csv").write_text("word,n\nlater,2\n")
-        ann = server.start().pg(token_of("ann"))
-        wait_for(lambda: rows(ann, "SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
+        ann = Caller(server.start(), "ann")
+        wait_for(lambda: ann("SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
 
         (tmp_path / "in/c.csv").symlink_to(tmp_path / "private/a.csv")
-        wait_for(lambda: job(ann, "seen")[0], "failed")
-        assert "in/c.csv is not among the paths" in job(ann, "seen")[1]
+        wait_for(lambda: ann.job("seen")[0], "failed")
+        assert "in/c.csv is not among the paths" in ann.job("seen")[1]
         (tmp_path / "in/c.csv").unlink()
-        ann.execute("RESUME JOB seen")
-        wait_for(lambda: rows(ann, "SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
+        ann("RESUME JOB seen")
+        wait_for(lambda: ann("SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])
 
 
 def test_without_a_config_nothing_is_allowed_even_when_run_resumes_the_job(tmp_path, tailrace):
     with Server(lay_out(tmp_path), '[tenants.default]\nread_paths = ["in"]', db=True) as server:
-        server.pg().execute("CREATE MATERIALIZED VIEW seen AS SELECT word FROM 'in/'")
+        Caller(server)("CREATE MATERIALIZED VIEW seen AS SELECT word FROM 'in/'")
         server.stop()
         server.config = ""
-        refusal(server.start().pg(), "SELECT * FROM 'in/a.csv'")
+        refusal(Caller(server.start()), "SELECT * FROM 'in/a.csv'")
         server.stop()
     assert "is not among the paths" in tailrace.run("run", "--db", "db", "--until-caught-up", status=1).stderr
