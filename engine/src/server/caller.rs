@@ -64,7 +64,7 @@ impl Caller {
     pub async fn parse(&self, sql: Sql) -> Result<Vec<Sql>, Refusal> {
         // Its text is not logged, since nothing says which parts of it are secret.
         let refused = |refusal| self.gate.audit.refused(self, &Request::unparsed(), refusal);
-        let slot = self.usage.start_query().map_err(refused)?;
+        let slot = self.start_query("sql")?;
         let parsed = Pending::new(move || sql.statements().inspect(|_| drop(slot))).await;
         parsed.map_err(|error| refused(self.usage.count_request().err().unwrap_or(error.into())))
     }
@@ -78,6 +78,11 @@ impl Caller {
     /// Counts a request that goes on with one admitted earlier, as the next page of a query does.
     pub fn pace(&self) -> Result<(), Refusal> {
         self.usage.count_request().map_err(|refusal| self.gate.audit.refused(self, &Request::new("page", ""), refusal))
+    }
+
+    /// A place among the running queries alone, for work that comes before a request's admission.
+    pub fn start_query(&self, action: &'static str) -> Result<Slot, Refusal> {
+        self.usage.start_query().map_err(|refusal| self.gate.audit.refused(self, &Request::new(action, ""), refusal))
     }
 
     /// Admits a request that is not a statement.

@@ -136,7 +136,7 @@ impl Session {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (shared, slot) = (self.shared.clone(), self.caller.usage.start_query()?);
+        let (shared, slot) = (self.shared.clone(), self.caller.start_query("describe")?);
         let work = Pending::new(move || work(&shared.connection).inspect(|_| drop(slot)));
         let limits = self.caller.limits();
         Ok(tokio::time::timeout(limits.query_time, work).await.map_err(|_| limits.timed_out())??)

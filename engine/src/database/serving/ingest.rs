@@ -10,7 +10,6 @@ use crate::database::feed::Receipt;
 use crate::database::output::feed_of;
 use crate::database::write::Target;
 use crate::error::Result;
-use crate::runtime::Control;
 
 #[derive(Debug, Clone, Copy)]
 pub struct IdempotencyKey {
@@ -43,7 +42,7 @@ impl Served {
     /// Writes rows that have the stored columns, and returns once they are durable.
     pub fn ingest(&self, stored: &RecordBatch, key: Option<IdempotencyKey>) -> Result<Ingested> {
         let (engine, object) = (&self.engine, &self.object);
-        let mut state = engine.lock_for_writing(&Control::default())?;
+        let mut state = self.lock()?;
         state.check_current(object)?;
         state.check_open_to_writes(object)?;
         let (now, commit) = (engine.now(), state.commit);

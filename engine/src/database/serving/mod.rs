@@ -9,6 +9,7 @@ mod windows;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
 use tailrace_sql::ObjectKind;
 use tokio::sync::watch;
 
@@ -20,7 +21,9 @@ use super::Engine;
 use super::catalog::Object;
 pub use super::catalog::Writable;
 use super::feed::Feed;
+use super::state::State;
 use crate::error::{Error, Result};
+use crate::runtime::Control;
 
 /// A job's failure and the database's closing signal nothing, so a reader looks again this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -63,6 +66,11 @@ impl Served {
         let found = Self::find(engine, namespace, name, "job")?;
         let refused = Error::sql(format!("{} is not a job", found.object));
         if found.object.is_job() { Ok(found) } else { Err(refused.with_hint("GET list names the jobs")) }
+    }
+
+    /// The lock, once its tenant's jobs have caught up.
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        self.engine.lock_for_writing(&Control::within(&self.object.name.namespace))
     }
 
     pub fn name(&self) -> &str {

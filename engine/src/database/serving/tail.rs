@@ -11,7 +11,6 @@ use super::{Served, Wait};
 use crate::database::Engine;
 use crate::database::output::feed_of;
 use crate::error::{Error, Result};
-use crate::runtime::Control;
 use crate::time::END;
 
 const MOST_ROWS: u64 = 16_384;
@@ -93,7 +92,7 @@ impl Served {
     /// The inner error says why the rows after a position can no longer be given.
     pub fn tail(&self, start: Start, pace: &Pace) -> Result<Result<Tail>> {
         let (engine, log) = (&self.engine, &self.object);
-        let mut state = engine.lock_for_writing(&Control::default())?;
+        let mut state = self.lock()?;
         state.check_current(log)?;
         // A job's rows have their order for good only once a snapshot has them.
         let job = state.job(log.id).filter(|_| state.is_durable);

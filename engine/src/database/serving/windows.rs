@@ -14,7 +14,6 @@ use crate::database::output::feed_of;
 use crate::database::state::State;
 use crate::database::write::Writes;
 use crate::error::{Error, Result};
-use crate::runtime::Control;
 use crate::time::END;
 
 const MOST_GROUPS: usize = 100;
@@ -97,7 +96,7 @@ impl Served {
     pub fn next_window(&self, name: &str, start: Start, lease: Duration) -> Result<Offer> {
         let columns = self.window_columns()?;
         loop {
-            let mut state = self.engine.lock_for_writing(&Control::default())?;
+            let mut state = self.lock()?;
             state.check_current(&self.object)?;
             let feed = &*feed_of(&mut state.feeds, self.object.id)?;
             let Some(mut group) = feed.groups.record.by_name.get(name).cloned() else {
@@ -164,7 +163,7 @@ impl Served {
 
     /// A lease that has run out still counts until its window is handed out again.
     pub fn acknowledge(&self, name: &str, Ticket(window, token): Ticket) -> Result<Acknowledged> {
-        let mut state = self.engine.lock_for_writing(&Control::default())?;
+        let mut state = self.lock()?;
         let commit = state.commit;
         let feed = state.feeds.get(&self.object.id);
         let Some(mut group) = feed.and_then(|feed| feed.groups.record.by_name.get(name)).cloned() else {
@@ -188,7 +187,7 @@ impl Served {
 
     /// Says whether there was such a group.
     pub fn remove_group(&self, name: &str) -> Result<bool> {
-        let state = self.engine.lock_for_writing(&Control::default())?;
+        let state = self.lock()?;
         if !state.feeds.get(&self.object.id).is_some_and(|feed| feed.groups.record.by_name.contains_key(name)) {
             return Ok(false);
         }

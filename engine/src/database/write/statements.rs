@@ -250,7 +250,11 @@ impl Call<'_> {
         let state = engine.lock_for_writing(&self.watch.control)?;
         engine.write(state, table, self.transaction.borrow_mut().as_mut(), |target| {
             let rows = target.rows(lookup.as_ref(), 0)?;
-            let matching = rows.iter().map(|rows| edit.matching(rows)).collect::<Result<Vec<_>>>()?;
+            let allowance = self.allowance(true);
+            let matching = rows
+                .iter()
+                .map(|rows| allowance.check().and_then(|()| edit.matching(rows)))
+                .collect::<Result<Vec<_>>>()?;
             if matching.is_empty() {
                 return Ok(0);
             }

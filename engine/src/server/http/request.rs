@@ -18,6 +18,8 @@ use crate::api::Sql;
 use crate::error::{Error, Result};
 use crate::server::{Caller, Reason, Refusal};
 
+const SMALL_BODY_BYTES: u64 = 64 << 10;
+
 /// The name in a route's path.
 pub type PathName = Result<Path<String>, PathRejection>;
 
@@ -49,6 +51,9 @@ pub async fn bytes(app: &App, caller: &Caller, body: Body) -> Result<Vec<u8>, Re
 
 /// The body as JSON, whatever its content type claims.
 pub async fn json<T: DeserializeOwned>(app: &App, caller: &Caller, body: Body) -> Result<T, Refusal> {
+    // It is read before the request is admitted, so a large one takes a running query's place meanwhile.
+    let is_large = body.size_hint().upper().is_none_or(|most| most > SMALL_BODY_BYTES);
+    let _place = is_large.then(|| caller.start_query("receive")).transpose()?;
     let bytes = bytes(app, caller, body).await?;
     let hint = "send a JSON object; GET /openapi.json describes its fields";
     if !bytes.trim_ascii_start().starts_with(b"{") {
