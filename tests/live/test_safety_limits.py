@@ -55,6 +55,12 @@ def is_at_rest(server):
         return False
 
 
+def used_bytes(server, limit):
+    """What counts against `limit`, in the tenant of that name."""
+    page = server.http(token_of(limit)).get("/metrics").text
+    return float(page.split(f'tailrace_used_bytes{{tenant="{limit}",limit="{limit}"}} ')[1].split()[0])
+
+
 def test_body_size(server, caller):
     sql = f"SELECT '{'x' * 2000}'"
     assert "body_size limit of 1KB" in caller("body_size").refused(sql, "too_large")
@@ -137,10 +143,11 @@ def test_result_size(caller):
         "SELECT replace(repeat('x', 5000), 'x', repeat('y', 5000))",
     ],
 )
-def test_memory(caller, sql):
+def test_memory(server, caller, sql):
     own = caller("memory")
     assert "memory limit of 4MB" in own.refused(sql, "over_limit")
-    wait_until(lambda: own.passes("SELECT value, count(*) FROM generate_series(1, 10000) GROUP BY value"))
+    wait_for(lambda: used_bytes(server, "memory"), 0)
+    assert own.passes("SELECT value, count(*) FROM generate_series(1, 10000) GROUP BY value")
 
 
 def test_guarded_functions_give_their_usual_answers(caller):
@@ -169,9 +176,12 @@ def test_stored_state(server, caller):
     own.refused(f"CREATE TABLE u AS SELECT * FROM {MANY}", "over_limit")
     body = "".join(f'{{"n": {n}}}\n' for n in range(5000))
     assert server.http(token_of("stored_state")).post(f"{API}/ingest/t", content=body).status_code == 429
+    own.refused(f"CREATE VIEW v AS SELECT '{'x' * 10_000}' AS text", "over_limit")
+    assert used_bytes(server, "stored_state") > 100_000
     own("DELETE FROM t")
     own(fill.format(0))
     own("DROP TABLE t")
+    assert used_bytes(server, "stored_state") == 0
 
 
 def test_a_job_that_outgrows_stored_state_fails(server):

@@ -27,10 +27,9 @@ impl Call<'_> {
         if self.has_nothing_to_create(&self.engine.catalog(), kind, create)? {
             return Ok(());
         }
-        // The text that is stored may be longer than the one given, and the database could not open without it.
-        if let Err(error) = tailrace_sql::parse(&create.canonical) {
-            return Err(Error::from(error).unplaced().context("the definition cannot be stored"));
-        }
+        self.tenant
+            .iter()
+            .try_for_each(|tenant| tenant.check_definition(&self.engine.catalog(), self.namespace, create))?;
         // The query of a table runs first, since catching up may need to take snapshots.
         let query = create.query.as_ref().filter(|_| kind == ObjectKind::Table);
         let rows = query.map(|query| self.collect(query)).transpose()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
+use tailrace_sql::Create;
 
 use super::Engine;
 use super::catalog::{Catalog, Object};
@@ -15,6 +16,9 @@ use crate::runtime::{Account, Allowance, Environment};
 
 /// The most rows in a step of a confined job, since the other tenants wait for it.
 const STEP_ROWS: usize = 65_536;
+
+/// About how much memory a definition takes, once it is parsed and planned, for each byte of its text.
+const BYTES_PER_CHARACTER: usize = 64;
 
 /// What the server's config gives a tenant.
 #[derive(Debug, Clone)]
@@ -70,10 +74,10 @@ impl Tenant {
         let busy = over("memory", grant.memory, "ask for fewer rows or groups at a time, or run fewer statements");
         let full = over("stored_state", grant.stored_state, "delete rows, drop objects, or set a retention or a TTL");
         let stored = Account::default().limited(grant.stored_state, full.clone());
-        let memory = Account::default().limited(grant.memory, busy.clone());
+        let memory = Account::default().limited(grant.memory, busy);
         // Jobs call these functions too, so what statements hold just now does not count.
-        let room: Room = Arc::new(move |bytes| if bytes > grant.memory { Err(busy.clone()) } else { Ok(()) });
-        guard_inflating(&mut session, &room);
+        let room = memory.clone();
+        guard_inflating(&mut session, &(Arc::new(move |bytes| room.check_size(bytes)) as Room));
         Self {
             resolver: engine.resolver.confined(grant.sandbox),
             session,
@@ -83,6 +87,17 @@ impl Tenant {
             jobs: grant.jobs,
             step_time: grant.step_time,
         }
+    }
+
+    /// Refuses a definition that `namespace`, which is this tenant's, has no room for, or that could not be read back.
+    pub fn check_definition(&self, catalog: &Catalog, namespace: &str, create: &Create) -> Result<()> {
+        let texts = catalog.within(namespace).map(|object| &object.create).chain([create]);
+        let bytes = texts.map(|own| own.canonical.len() * BYTES_PER_CHARACTER).sum::<usize>();
+        // Rows do not count here, since a new definition may be what frees them.
+        self.stored.check_size(bytes)?;
+        // The stored text may be longer than the given one, and no tenant's objects would open without it.
+        let unreadable = |error| Error::from(error).unplaced().context("the definition cannot be stored");
+        tailrace_sql::parse(&create.canonical).map(drop).map_err(unreadable)
     }
 
     /// Refuses one more job in `namespace`, which is this tenant's.

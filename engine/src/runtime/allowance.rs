@@ -38,9 +38,15 @@ impl Account {
         self.used.load(Ordering::Relaxed)
     }
 
+    /// Whether so many more bytes fit.
     pub fn check_room(&self, bytes: usize) -> Result<()> {
+        self.check_size(self.used().saturating_add(bytes))
+    }
+
+    /// Whether so many bytes would fit if nothing else were counted.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
         match self.limit.as_deref() {
-            Some((most, refusal)) if self.used().saturating_add(bytes) > *most => Err(refusal.clone()),
+            Some((most, refusal)) if bytes > *most => Err(refusal.clone()),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use super::audit::Request;
 use super::config::DEFAULT_TENANT;
 use super::limits::{Slot, Usage};
 use super::{Gate, Limits, Peer, Refusal, Role, Session};
-use crate::api::{JobInfo, Pending, Sql};
+use crate::api::{Pending, Sql};
 use crate::database::{Connection, Engine};
 use crate::error::{Error, Result};
 
@@ -53,11 +53,6 @@ impl Caller {
 
     pub fn limits(&self) -> &Limits {
         &self.usage.limits
-    }
-
-    /// Its tenant's jobs. It may block briefly.
-    pub fn jobs(&self) -> Vec<JobInfo> {
-        self.engine().jobs_in(self.namespace())
     }
 
     /// Splits a script into its statements. One that cannot be parsed counts as a request, and is refused.

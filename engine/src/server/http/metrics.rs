@@ -88,6 +88,18 @@ impl Page<'_> {
         self.families(&OF_GROUPS, &groups.collect::<Vec<_>>());
     }
 
+    fn limits(&mut self, caller: &Caller) {
+        let (tenant, limits) = (caller.engine().tenant(caller.namespace()), caller.limits());
+        let used = [("memory", tenant.memory.used()), ("stored_state", tenant.stored.used())];
+        let most = [("memory", limits.memory), ("stored_state", limits.stored_state)];
+        for (name, help, figures) in
+            [("used_bytes", "What counts against a limit.", used), ("limit_bytes", "The limit itself.", most)]
+        {
+            self.family(name, "gauge", help);
+            figures.into_iter().for_each(|(key, bytes)| self.sample(name, &[("limit", key.into())], bytes as f64));
+        }
+    }
+
     fn traffic(&mut self, routes: &BTreeMap<String, RouteTraffic>) {
         self.family("http_requests_total", "counter", "Requests answered.");
         for (route, traffic) in routes {
@@ -115,6 +127,7 @@ pub async fn metrics(State(app): State<Arc<App>>, Extension(caller): Extension<C
     page.jobs(&report.jobs);
     let labels = |own: &RelationReport| vec![("name", own.name.clone()), ("kind", kind_name(own.kind))];
     page.families(&OF_RELATIONS, &report.relations.iter().map(|own| (labels(own), own)).collect::<Vec<_>>());
+    page.limits(&caller);
     page.traffic(&app.traffic.of(caller.namespace()));
     if let Some(taken) = report.snapshot {
         page.family("snapshot_timestamp_seconds", "gauge", "When the newest snapshot was taken.");
