@@ -157,3 +157,18 @@ def test_a_reader_that_takes_nothing_holds_up_no_writer_and_is_dropped(tmp_path)
             api.rows("INSERT INTO wide SELECT repeat('x', 10000) || value FROM generate_series(1, 500)")
         with api.consume(stream="wide", from_="latest"):
             wait_until(lambda: "jobs" in api.get("list", (200, 429)), "the reader was dropped")
+
+
+def test_it_resumes_in_rows_that_have_left_memory(tmp_path):
+    with Server(tmp_path, sql=NUMBERS, db=True, flags=["--memory-limit", "2MB"]) as server:
+        api = Api(server)
+        for start in range(0, 200_000, 50_000):
+            api.rows(f"INSERT INTO numbers SELECT value FROM range({start}, {start + 50_000}); SNAPSHOT")
+        with api.consume(stream="numbers", limit=0) as lines:
+            epoch = next(lines)["position"].split("-")[0]
+        for start in (0, 120_345, 49_990, 7, 199_900):
+            with api.consume(stream="numbers", from_=f"{epoch}-{start}") as lines:
+                assert values(take(lines, 100)) == list(range(start, start + 100))
+            if start == 49_990:
+                server.kill()
+                server.start()

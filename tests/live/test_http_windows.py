@@ -199,3 +199,27 @@ def test_stopping_the_server_ends_a_long_poll(api):
         wait_until(lambda: Api(api.server).get("w/lag")["groups"], "it waited")
         api.server.stop()
         assert waiting.result() is None
+
+
+def test_windows_that_have_left_memory_come_whole(tmp_path):
+    sql = f"{EVENTS}; CREATE STREAM w AS {QUERY}"
+    with Server(tmp_path, sql=sql, db=True, flags=["--memory-limit", "4MB"]) as server:
+        api = Api(server)
+        api.rows("INSERT INTO events SELECT value % 3000, value / 3000 * 60 FROM generate_series(0, 24000); SNAPSHOT")
+        for step in range(8):
+            window = lease(api)
+            assert minute(window) == step and sorted(row["k"] for row in window["rows"]) == list(range(3000))
+            if step == 3:
+                server.kill()
+                server.start()
+
+
+def test_a_stream_keeps_no_more_than_a_million_rows_for_a_group(bare):
+    bare.rows("""CREATE STREAM w WITH (retention = '1 minute') AS
+        SELECT window_start FROM events WINDOW TUMBLING (SIZE 1 MINUTE)""")
+    assert has_none(bare)
+    write(bare, [0])
+    for step in range(10, 21):
+        bare.rows(f"INSERT INTO events SELECT 0, {60 * step} FROM range(100000)")
+    assert 900_000 <= bare.get("stats")["relations"][1]["rows"] <= 1_000_000
+    lease(bare, status=410)

@@ -76,8 +76,9 @@ impl Cursor {
                 if rows >= BATCH_ROWS && last.is_some_and(|(number, _)| number != entry.number) {
                     break;
                 }
-                deltas.push(entry.delta.clone());
-                (rows, last) = (rows + entry.delta.len(), Some((entry.number, entry.commit)));
+                let delta = feed.entries.read(entry)?;
+                (rows, last) = (rows + delta.len(), Some((entry.number, entry.commit)));
+                deltas.push(delta);
             }
             if let Some((number, commit)) = last {
                 drop(state);

@@ -130,7 +130,7 @@ impl Inputs {
             let mut waiting = feed.entries.from(input.position).peekable();
             let mut bounds = None;
             while let Some(entry) = waiting.next_if(|entry| first.is_none() && Some(entry.commit) == next) {
-                taken.push(input.object.as_read(entry.delta.clone(), &self.reading)?);
+                taken.push(input.object.as_read(feed.entries.read(entry)?, &self.reading)?);
                 input.position = entry.number + 1;
                 bounds = (entry.number >= feed.unbounded_before).then(|| entry.bounds.clone());
             }

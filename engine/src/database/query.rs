@@ -71,6 +71,13 @@ pub fn plain(deltas: Vec<Delta>) -> Contents {
     })
 }
 
+fn after_archived(archived: Contents, held: Contents, object: Arc<Object>, reading: Reading) -> Contents {
+    Arc::new(move || {
+        let (object, reading) = (object.clone(), reading.clone());
+        Box::new(archived().map(move |rows| object.as_read(rows?, &reading)).chain(held()))
+    })
+}
+
 impl Call<'_> {
     pub fn query(&self, query: &Query) -> Result<Answer> {
         if let Some(emit) = query.emit {
@@ -125,9 +132,11 @@ impl Call<'_> {
         for (name, object) in &prepared.reads {
             state.check_current(object)?;
             let mut transaction = self.transaction.borrow_mut();
-            let mut target = Target::new(object, feed_of(&mut state.feeds, object.id)?, transaction.as_mut());
-            let rows = target.rows(prepared.lookup.as_ref(), self.engine.now())?.into_iter();
-            feeds.insert(name.clone(), plain(rows.map(|rows| object.as_read(rows, &reading)).collect::<Result<_>>()?));
+            let (feed, now) = (feed_of(&mut state.feeds, object.id)?, self.engine.now());
+            let archived = feed.present_in_archive(now)?;
+            let rows = Target::new(object, feed, transaction.as_mut()).rows(prepared.lookup.as_ref(), now)?;
+            let held = plain(rows.into_iter().map(|rows| object.as_read(rows, &reading)).collect::<Result<_>>()?);
+            feeds.insert(name.clone(), after_archived(archived, held, object.clone(), reading.clone()));
         }
         Ok(OneShot {
             environment: self.engine.environment(self.allowance(false)),

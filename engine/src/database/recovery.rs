@@ -93,7 +93,8 @@ impl Engine {
         let (owner, account) = (object.name.qualified(), self.account_of(object));
         if let Some(storage) = self.storage() {
             if let Some(record) = record {
-                return Feed::restore(plan, &owner, record, &storage).map(|feed| Some(feed.charged_to(&account)));
+                return Feed::restore(plan, &owner, record, &storage, self.log_bytes_held())
+                    .map(|feed| Some(feed.charged_to(&account)));
             }
             if storage.tables().iter().any(|key| Feed::owns(&owner, key)) {
                 unsaved.drop_tables(&owner, Some(feed::OPERATOR));

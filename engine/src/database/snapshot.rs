@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::runtime::guarded;
 use crate::storage::Changes;
 
+/// How much of each log stays in memory, besides what no snapshot has yet.
+const LOG_BYTES_HELD: usize = 32 << 20;
+
 /// Held for the whole of a snapshot, and by a statement that changes the catalog.
 pub type Turn<'a> = MutexGuard<'a, ()>;
 
@@ -66,6 +69,7 @@ impl Engine {
         }
         let mut state = self.state.lock();
         state.has_unsaved_catalog = false;
+        self.archive_logs(&mut state, &standings);
         for job in &mut state.jobs {
             let Some(standing) = standings.remove(&job.object.id) else { continue };
             if let (Ok(task), Some(saved)) = (&mut job.task, &standing.job.flow) {
@@ -79,6 +83,22 @@ impl Engine {
         }
         self.job_alarm.ring();
         Ok(())
+    }
+
+    pub fn log_bytes_held(&self) -> usize {
+        self.options.memory_limit.map_or(LOG_BYTES_HELD, |limit| LOG_BYTES_HELD.min(limit / 16))
+    }
+
+    fn archive_logs(&self, state: &mut State, saved: &BTreeMap<u64, Standing>) {
+        let Some(storage) = self.storage() else { return };
+        // The log of a job that has failed is read no more, and is loaded anew if the job resumes.
+        for object in state.catalog.clone().objects.iter() {
+            let record = saved.get(&object.id).and_then(|standing| standing.feed.as_ref());
+            let record = record.filter(|_| state.check_readable(object).is_ok());
+            if let (Some(record), Some(feed)) = (record, state.feeds.get_mut(&object.id)) {
+                feed.archive(&object.name.qualified(), record.end_offset, &storage, self.log_bytes_held());
+            }
+        }
     }
 
     /// Closes the database if `error` says that another process has taken it over.

@@ -163,6 +163,11 @@ impl StateFile {
 
     /// All its rows, dead ones too.
     pub fn read(&self, root: &Location) -> Result<Batches> {
+        self.read_after(root, 0)
+    }
+
+    /// The same, but for the first `skipped`.
+    pub fn read_after(&self, root: &Location, skipped: usize) -> Result<Batches> {
         let builder = ParquetRecordBatchReaderBuilder::try_new(self.fetch(root)?)?;
         let mut pairs = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         let schema = match pairs.find(|pair| pair.key == SCHEMA_KEY).and_then(|pair| pair.value.as_ref()) {
@@ -181,6 +186,7 @@ impl StateFile {
             let columns = columns.map(|(column, field)| from_stored(column, field.data_type()));
             batch_of(&schema, columns.collect::<Result<_>>()?, batch.num_rows())
         };
+        let builder = if skipped > 0 { builder.with_offset(skipped) } else { builder };
         Ok(Box::new(builder.with_batch_size(group_rows.clamp(1, BATCH_ROWS)).build()?.map(restored)))
     }
 

@@ -41,6 +41,26 @@ pub struct Storage {
     found_segments: BTreeMap<u64, Entry>,
 }
 
+/// A table as one snapshot has it. Holding the manifest keeps its files from being collected.
+pub struct SavedTable {
+    root: Location,
+    manifest: Arc<Manifest>,
+    key: TableKey,
+}
+
+impl SavedTable {
+    /// The rows, dead ones too, from the one that is `count` before the table's end to the end of its file.
+    pub fn read_from_end(&self, mut count: u64) -> Result<Batches> {
+        for file in self.manifest.table(&self.key).into_iter().flat_map(|table| table.files.iter().rev()) {
+            match count.checked_sub(file.rows) {
+                Some(0) | None => return file.read_after(&self.root, (file.rows - count) as usize),
+                Some(earlier) => count = earlier,
+            }
+        }
+        Ok(Box::new(std::iter::empty()))
+    }
+}
+
 fn damaged(file: &Location, fault: impl Display) -> Error {
     Error::storage(format!("{file} is damaged: {fault}")).with_hint(
         "put back a copy of the file, or find a sound snapshot with `tailrace state verify` and go back to it with \
@@ -122,6 +142,12 @@ impl Storage {
         let rows = manifest.table(key).map(|table| table.read(&self.root)).transpose()?;
         // Holding the manifest keeps its files from being collected.
         Ok(Box::new(rows.into_iter().flatten().inspect(move |_| drop(manifest.clone()))))
+    }
+
+    /// A table of the newest snapshot, if it has rows.
+    pub fn table(&self, key: TableKey) -> Option<SavedTable> {
+        let manifest = self.newest.lock().clone();
+        manifest.table(&key).is_some().then(|| SavedTable { root: self.root.clone(), manifest, key })
     }
 
     /// The logged commits after the newest snapshot. To be read before the first `append`.

@@ -5,6 +5,7 @@ mod api;
 mod chains;
 mod flow;
 mod jobs;
+mod logs;
 mod slt;
 mod spill;
 mod support;

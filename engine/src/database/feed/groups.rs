@@ -9,6 +9,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::Feed;
+use super::entries::Entry;
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::plan::{Role, Shape};
@@ -56,6 +57,10 @@ impl WindowColumns {
             is_ticking: closing.ticking,
             closing: (closing.columns[0], closing.bound),
         })
+    }
+
+    pub fn last_window(&self, rows: &Delta) -> Option<Window> {
+        self.windows(rows).max()
     }
 
     fn windows(&self, rows: &Delta) -> impl Iterator<Item = Window> + use<> {
@@ -133,13 +138,12 @@ impl Groups {
 
     /// Notes that retention takes these rows of a view.
     pub(super) fn expire(&mut self, columns: Option<WindowColumns>, rows: &Delta) {
-        self.expire_through(columns.and_then(|columns| columns.windows(rows).max()));
+        self.expire_through(columns.and_then(|columns| columns.last_window(rows)));
     }
 
-    /// Whether retention may take the rows of a log from `offset` on. If so, that is noted.
-    pub(super) fn lets_go(&mut self, columns: Option<WindowColumns>, rows: &Delta, offset: u64) -> bool {
-        let Some(columns) = columns.filter(|_| offset >= self.record.first_row) else { return true };
-        let last = columns.windows(rows).max();
+    /// Whether retention may take an entry of a log. If so, that is noted.
+    pub(super) fn lets_go(&mut self, entry: &Entry) -> bool {
+        let last = entry.last_window.filter(|_| entry.offset >= self.record.first_row);
         let is_wanted = self.record.first_wanted().is_some_and(|first| last >= Some(first));
         if is_wanted && self.index.len() <= MOST_ROWS_HELD {
             return false;
@@ -185,18 +189,17 @@ impl Feed {
     pub(super) fn index_windows(&mut self) -> Result<()> {
         let (groups, columns) = (&mut self.groups, self.plan.windows);
         groups.index.clear();
-        let first_row = groups.record.first_row;
+        let (first_row, Some(first)) = (groups.record.first_row, groups.record.first_wanted()) else { return Ok(()) };
         match &self.contents {
-            _ if groups.record.by_name.is_empty() => {}
             Some(contents) => {
                 for slots in contents.slots().chunks(BATCH_ROWS) {
                     groups.note(columns, &contents.read(slots)?, |row| (slots[row].into(), true));
                 }
             }
             None => {
-                for entry in self.entries.from(0) {
+                for entry in self.entries.from(0).filter(|entry| entry.last_window >= Some(first)) {
                     let offset = |row: usize| entry.offset + row as u64;
-                    groups.note(columns, &entry.delta, |row| (offset(row), offset(row) >= first_row));
+                    groups.note(columns, &self.entries.read(entry)?, |row| (offset(row), offset(row) >= first_row));
                 }
             }
         }

@@ -3,6 +3,7 @@
 // Only the server uses offsets, keys and groups, but every build must keep what it has stored.
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
+mod archive;
 mod contents;
 mod entries;
 mod groups;
@@ -18,7 +19,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use tokio::sync::watch;
 
 pub use self::contents::Contents;
-use self::entries::Entries;
+use self::entries::{Entries, Entry};
 use self::groups::Groups;
 pub use self::groups::{Group, GroupsRecord, Lease, Window, WindowColumns};
 pub use self::receipts::Receipt;
@@ -153,7 +154,7 @@ impl Feed {
             }
         }
         let newest = self.note_entry(&delta, now);
-        self.entries.push(commit, delta, self.bounds.clone(), newest);
+        self.entries.push(Entry::new(commit, delta, self.bounds.clone(), newest, self.plan.windows));
         self.account();
         Ok(())
     }
@@ -194,11 +195,8 @@ impl Feed {
             self.entries.drop_while(|entry| entry.number < position);
         } else {
             let (position, cutoff) = (self.cursors.values().copied().fold(position, u64::min), self.log_cutoff(now));
-            self.entries.drop_while(|entry| {
-                entry.number < position
-                    && entry.newest < cutoff
-                    && self.groups.lets_go(self.plan.windows, &entry.delta, entry.offset)
-            });
+            self.entries
+                .drop_while(|entry| entry.number < position && entry.newest < cutoff && self.groups.lets_go(entry));
             self.entries.join_before(position, self.plan.retention.map_or(END, |retention| retention.keep / 16))?;
         }
         self.account();
@@ -229,7 +227,21 @@ impl Feed {
         })
     }
 
-    pub fn restore(plan: &FeedPlan, owner: &str, record: &FeedRecord, storage: &Storage) -> Result<Self> {
+    /// Lets a log's oldest rows leave memory, now that the newest snapshot has those before `end_offset`.
+    pub fn archive(&mut self, owner: &str, end_offset: u64, storage: &Storage, most_held: usize) {
+        if self.contents.is_none() {
+            let table = storage.table(TableKey::new(owner, OPERATOR, LOG));
+            self.entries.archive(table, &self.plan.schema, end_offset, most_held);
+        }
+    }
+
+    pub fn restore(
+        plan: &FeedPlan,
+        owner: &str,
+        record: &FeedRecord,
+        storage: &Storage,
+        most_held: usize,
+    ) -> Result<Self> {
         let mut feed = Self::new(plan)?;
         for key in storage.tables().iter().filter(|key| Self::owns(owner, key)) {
             for batch in storage.read(key)? {
@@ -237,11 +249,16 @@ impl Feed {
                 match &mut feed.contents {
                     Some(contents) if key.table == ROWS => contents.restore(saved)?,
                     _ if key.table == KEYS => feed.receipts.restore(saved)?,
-                    _ => feed.entries.restore(&plan.schema, saved)?,
+                    Some(_) => feed.entries.restore(plan, saved)?,
+                    None => {
+                        feed.entries.restore(plan, saved)?;
+                        feed.entries.release(u64::MAX, most_held);
+                    }
                 }
             }
         }
         feed.entries.end_at(record.end, record.end_offset);
+        feed.archive(owner, feed.entries.end_offset, storage, most_held);
         feed.bounds = record.bounds.iter().map(|bound| bound.0).collect();
         (feed.watermark, feed.unbounded_before) = (record.watermark, record.unbounded_before);
         feed.cursors = record.cursors.clone();

@@ -1,12 +1,15 @@
 //! `WITH (retention = ...)`: which rows of a log or a view have grown too old, and which are present.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray};
 
 use super::Feed;
+use super::entries::Entry;
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
+use crate::runtime::Contents;
 use crate::time::{START, Time, Unit, shift, ticks};
 
 #[derive(Debug, Clone, Copy)]
@@ -113,16 +116,38 @@ impl Feed {
 
     /// The present rows. A log leaves out the old ones that it still keeps for some job.
     pub fn present(&self, now: Time) -> Result<Vec<Delta>> {
+        self.present_in_archive(now)?().chain(self.present_in_memory(now)?.into_iter().map(Ok)).collect()
+    }
+
+    /// The first of them, which are read anew for each call, and need no lock.
+    pub fn present_in_archive(&self, now: Time) -> Result<Contents> {
+        let (cutoff, young) = (self.log_cutoff(now), self.young(now));
+        let pieces = self.entries.archived_where(|entry| entry.newest >= cutoff)?;
+        Ok(Arc::new(move || Box::new(pieces.clone().into_iter().map(move |rows| young(&rows.read()?)))))
+    }
+
+    /// The rest of them.
+    pub fn present_in_memory(&self, now: Time) -> Result<Vec<Delta>> {
         if let Some(contents) = &self.contents {
             return contents.all();
         }
         let cutoff = self.log_cutoff(now);
-        let young = |delta: &Delta| {
-            let Some(column) = self.age_column() else { return Ok(delta.clone()) };
-            let (least, mut keep) = (self.unit(column).ceil(cutoff), vec![true; delta.len()]);
+        self.entries
+            .from(0)
+            .filter(|entry| entry.newest >= cutoff)
+            .filter_map(Entry::held)
+            .map(self.young(now))
+            .collect()
+    }
+
+    /// Picks the rows of a log's entry that are not too old.
+    fn young(&self, now: Time) -> impl Fn(&Delta) -> Result<Delta> + Copy + Send + Sync + use<> {
+        let least = self.age_column().map(|column| (column, self.unit(column).ceil(self.log_cutoff(now))));
+        move |delta| {
+            let Some((column, least)) = least else { return Ok(delta.clone()) };
+            let mut keep = vec![true; delta.len()];
             known_times(delta.batch.column(column)).for_each(|(row, ticks)| keep[row] = ticks >= least);
             delta.filter(&BooleanArray::from(keep))
-        };
-        self.entries.from(0).filter(|entry| entry.newest >= cutoff).map(|entry| young(&entry.delta)).collect()
+        }
     }
 }

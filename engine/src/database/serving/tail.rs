@@ -13,7 +13,6 @@ use crate::database::output::feed_of;
 use crate::error::{Error, Result};
 use crate::time::END;
 
-const MOST_ROWS: u64 = 16_384;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// A place between two rows of a log.
@@ -116,10 +115,10 @@ impl Served {
             Start::At(at) => at.offset,
         };
         let position = Position { epoch: feed.epoch, offset };
-        let rows = feed.entries.rows_within(offset..settled.min(offset + MOST_ROWS));
-        let rows: Vec<_> = rows.map(|rows| rows.batch).collect();
+        let rows = feed.entries.first_rows(offset..settled)?;
         let (has_ended, wait) = (feed.bounds[0] == END, Wait::on(feed));
         drop(state);
+        let rows = rows.into_iter().map(|rows| Ok(rows.read()?.batch)).collect::<Result<Vec<_>>>()?;
         if saved.is_none() {
             self.sync(commit)?;
         }

@@ -90,13 +90,13 @@ impl<'a> Target<'a> {
         self.feed.plan.key.clone().unwrap_or_default()
     }
 
-    /// All rows or, with a `lookup`, those that have its keys. Weights are positive.
+    /// All rows in memory or, with a `lookup`, those that have its keys. Weights are positive.
     pub fn rows(&mut self, lookup: Option<&Lookup>, now: Time) -> Result<Vec<Delta>> {
         let read = |contents: &mut Contents| match lookup {
             Some(Lookup(keys)) => Ok(vec![contents.with_keys(keys)?]),
             None => contents.all(),
         };
-        let mut rows = self.feed.contents.as_mut().map(read).unwrap_or_else(|| self.feed.present(now))?;
+        let mut rows = self.feed.contents.as_mut().map(read).unwrap_or_else(|| self.feed.present_in_memory(now))?;
         let staged = self.transaction.as_mut().and_then(|transaction| transaction.0.get_mut(&self.object.id));
         match staged.filter(|staged| Arc::ptr_eq(&staged.object, self.object)) {
             Some(Staged { overlay: Some(overlay), .. }) => {

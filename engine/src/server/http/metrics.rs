@@ -42,7 +42,7 @@ const OF_GROUPS: [Metric<GroupReport>; 2] = [
 
 const OF_RELATIONS: [Metric<RelationReport>; 3] = [
     ("relation_rows", "Rows that a log, table or materialized view holds.", |own| Some(own.rows as f64)),
-    ("relation_bytes", "The memory that they take.", |own| Some(own.bytes as f64)),
+    ("relation_bytes", "Their size, were they all in memory.", |own| Some(own.bytes as f64)),
     ("relation_changes_total", "Rows added and withdrawn.", |own| Some(own.changes as f64)),
 ];
 
