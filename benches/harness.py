@@ -1,10 +1,12 @@
 """Makes the benchmarks' data, and measures whole processes."""
 
+import math
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import duckdb
@@ -16,25 +18,36 @@ ROWS_A_SECOND = 10_000
 
 @dataclass
 class Measured:
+    """A figure that cannot be had is NaN."""
+
     seconds: float
-    megabytes: float
+    cpu_seconds: float = math.nan
+    megabytes: float = math.nan
+
+
+# The kernel's peak for a child includes what its parent held, so a small process starts the command and times it.
+STOPWATCH = """
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
 
 
 def measure(command: Sequence[str | Path]) -> Measured:
-    """Wall time, and peak resident memory as the process's own status file last gave it."""
-    start, peak = time.perf_counter(), 0
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    # The kernel's figure for a child includes what this process held when it forked.
-    while process.poll() is None:
-        try:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM"))])
-        except OSError:
-            pass
-        time.sleep(0.005)
-    if process.returncode:
-        raise SystemExit(f"failed: {command}")
-    return Measured(time.perf_counter() - start, peak / 1024)
+    """The wall time, CPU time and peak resident memory of a whole process."""
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", STOPWATCH, *command], capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise SystemExit(f"failed: {command}\n{done.stderr}")
+    return Measured(*map(float, done.stdout.split()))
+
+
+def median_of(each: Sequence[Measured]) -> Measured:
+    return Measured(*map(statistics.median, zip(*map(astuple, each))))
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -48,16 +61,27 @@ def medians(runs: int, *actions: Callable[[], float]) -> list[float]:
     return [statistics.median(times) for times in zip(*([action() for action in actions] for _ in range(runs)))]
 
 
+def figure(value: float) -> str:
+    """About three digits."""
+    return (
+        "" if math.isnan(value) else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
+    )
+
+
+def heading(*header: str) -> str:
+    return f"{line(*header)}\n|---|" + "--:|" * (len(header) - 1)
+
+
+def line(*cells: str | float) -> str:
+    return f"| {' | '.join(cell if isinstance(cell, str) else figure(cell) for cell in cells)} |"
+
+
 def table(*header: str) -> None:
-    row(*header)
-    print("|---|" + "--:|" * (len(header) - 1))
+    print(heading(*header))
 
 
 def row(*cells: str | float) -> None:
-    text = (
-        cell if isinstance(cell, str) else f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" for cell in cells
-    )
-    print("|", " | ".join(text), "|", flush=True)
+    print(line(*cells), flush=True)
 
 
 @dataclass
@@ -86,24 +110,18 @@ class Bench:
     def replay(self, script: str, *flags: str | Path) -> Measured:
         return measure([self.binary, "replay", "-c", script, *flags])
 
-    def timed(self, script: str, *flags: str) -> float:
-        """Seconds alone. Watching memory takes time from a run only if that uses every core."""
-        command: list[str | Path] = [self.binary, "replay", "-c", script, *flags]
-        return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
-
     def median(self, script: str, *flags: str) -> Measured:
-        each = [self.replay(script, *flags) for _ in range(self.runs)]
-        return Measured(statistics.median(m.seconds for m in each), statistics.median(m.megabytes for m in each))
+        return median_of([self.replay(script, *flags) for _ in range(self.runs)])
 
 
 def quoted(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def stream(name: str, path: Path) -> str:
-    return f"CREATE STREAM {name} (WATERMARK FOR ts AS ts - INTERVAL '1 second') WITH (path = {quoted(path)});"
+def stream(name: str, path: Path, time: str = "ts", delay: str = "1 second") -> str:
+    return f"CREATE STREAM {name} (WATERMARK FOR {time} AS {time} - INTERVAL '{delay}') WITH (path = {quoted(path)});"
 
 
-def discard(query: str) -> str:
+def discard(query: str, ending: str = "EMIT FINAL") -> str:
     """A job that computes every column of `query`, and keeps none."""
-    return f"CREATE SINK result WITH (connector = 'blackhole') AS {query} EMIT FINAL;"
+    return f"CREATE SINK result WITH (connector = 'blackhole') AS {query} {ending};"

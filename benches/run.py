@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The benchmarks that time the `tailrace` command. docs/performance.md has their method and results."""
+"""The benchmarks of the `tailrace` command by itself. docs/performance.md has their method and results."""
 
 import argparse
 import shutil
@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import duckdb
 from harness import MILLION, Bench, discard, medians, quoted, row, seconds, stream, table
 
 TUMBLING = "SELECT k, window_start, count(*) AS n, sum(v) AS total FROM s WINDOW TUMBLING (SIZE 1 MINUTE) GROUP BY k"
@@ -85,26 +84,6 @@ def frames(bench: Bench) -> None:
         row(name, *(bench.median(source + discard(query.format(n=size))).seconds * 100 for size in sizes))
 
 
-def beside_duckdb(bench: Bench) -> None:
-    ours, path = script(bench, 10 * MILLION, TUMBLING), quoted(bench.events(10 * MILLION))
-    theirs = f"SELECT k, time_bucket(INTERVAL 1 MINUTE, ts), count(*), sum(v) FROM {path} GROUP BY ALL"
-    db = duckdb.connect(config={"preserve_insertion_order": False})
-    db.sql("SET enable_progress_bar = false")
-    with tempfile.TemporaryDirectory() as scratch:
-        answer = quoted(Path(scratch, "answer.parquet"))
-        bench.replay(f"{stream('s', bench.events(10 * MILLION))} COPY ({TUMBLING}) TO {answer}")
-        if db.execute(f"(FROM {answer} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL FROM {answer})").fetchone():
-            raise SystemExit("the answers differ")
-    peer, two, one = medians(
-        2 * bench.runs + 1,
-        lambda: seconds(lambda: db.execute(f"EXPLAIN ANALYZE {theirs}").fetchall()),
-        lambda: bench.timed(ours, "--threads", "2"),
-        lambda: bench.timed(ours, "--threads", "1"),
-    )
-    print(f"Tumbling: DuckDB {duckdb.__version__} {peer:.3f} s, Tailrace {two:.3f} s ({two / peer:.2f} × its time)")
-    print(f"One thread: {one:.3f} s, so two are {one / two:.2f} × as fast")
-
-
 def memory(bench: Bench) -> None:
     table("peak MB", "10M rows", "100M rows", "ratio")
     for name, query in HEADLINE.items():
@@ -172,7 +151,7 @@ def start_up(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (beside_duckdb, operators, frames, memory, snapshots, spill, start_up)}
+    parts = {part.__name__: part for part in (operators, frames, memory, snapshots, spill, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
