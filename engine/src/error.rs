@@ -184,7 +184,7 @@ impl Error {
         let details = self.details();
         if let (Some(span), None) = (details.span, &details.location) {
             let (line, column) = (span.start.line as usize, span.start.column.max(1) as usize);
-            let text = sql.lines().nth(line - 1).unwrap_or_default().to_string();
+            let text = crate::secrets::masked(sql).lines().nth(line - 1).unwrap_or_default().to_string();
             let end =
                 if span.end.line == span.start.line { span.end.column as usize } else { text.chars().count() + 1 };
             details.location = Some(Location { line, column, length: end.saturating_sub(column).max(1), text });

@@ -23,6 +23,7 @@
 //! that is synchronous; `api` only moves calls to other threads.
 
 mod api;
+mod cast;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod connectors;
@@ -33,6 +34,7 @@ mod operators;
 mod plan;
 mod pool;
 mod runtime;
+mod secrets;
 #[cfg(feature = "server")]
 mod server;
 mod state;

@@ -61,6 +61,9 @@ impl Call<'_> {
         if kind == ObjectKind::Sink && engine.storage().is_none() && !engine.is_replay() {
             tracing::warn!("sink {} runs without --db, so after a restart it would write its rows again", create.name);
         }
+        if engine.storage().is_some() && crate::secrets::masked(&create.canonical) != create.canonical {
+            tracing::warn!("the database stores the password of {} as written; ${{NAME}} keeps it out", create.name);
+        }
         if defined.iter().any(|object| object.is_job()) { engine.start_threads() } else { Ok(()) }
     }
 
@@ -142,7 +145,8 @@ impl Call<'_> {
             gone.iter().for_each(|object| state.unsaved.drop_tables(&object.name.qualified(), None));
             engine.adopt_catalog(state, Arc::new(catalog.without(&gone)), &gone);
             Ok(())
-        })
+        })?;
+        gone.iter().filter(|object| object.kind == ObjectKind::Sink).try_for_each(|sink| engine.empty_outbox(sink))
     }
 
     pub fn pause(&self, name: &ObjectName) -> Result<()> {
@@ -218,6 +222,19 @@ impl Engine {
         let is_durable = state.is_durable;
         drop(state);
         if is_durable { self.snapshot_in(turn, false) } else { Ok(()) }
+    }
+
+    fn empty_outbox(&self, dropped: &Object) -> Result<()> {
+        let Some(outbox) = self.storage().map(|storage| storage.outbox(&dropped.name.qualified())) else {
+            return Ok(());
+        };
+        let files = outbox.list()?;
+        if !files.is_empty() {
+            tracing::warn!("{dropped} was dropped with rows that its server had not taken");
+        }
+        files.iter().try_for_each(|file| file.location.delete())?;
+        outbox.remove_if_empty();
+        Ok(())
     }
 
     /// Starts the jobs among `objects` again under their present definitions, unless they read a failed job.

@@ -55,6 +55,11 @@ impl Job {
         !self.is_paused && !self.is_suspended && self.task.as_ref().is_ok_and(|task| task.is_behind)
     }
 
+    /// Whether its sink has committed rows on their way, or has just found that they cannot arrive.
+    pub fn is_delivering(&self) -> bool {
+        !self.is_paused && self.task.as_ref().is_ok_and(|task| task.output.is_delivering().unwrap_or(true))
+    }
+
     pub fn stats(&self) -> Stats {
         self.task.as_ref().map_or_else(|_| self.last_stats.clone(), |task| task.flow.stats())
     }
@@ -148,7 +153,9 @@ impl Engine {
             let job = self.storage().map(|storage| format!("{}/{owner}", storage.id()));
             let resolver = self.resolver_of(&object.name.namespace, object.is_confined);
             let options = Options::new(&object.create.options).within(&resolver);
-            let mut sink = self.sink(&options, self.sink_request(&plan.schema, job, &options))?;
+            let mut request = self.sink_request(&plan.schema, job, &options);
+            request.outbox = self.storage().map(|storage| storage.outbox(&owner));
+            let mut sink = self.sink(&options, request)?;
             sink.recover(self.storage().map_or(0, |storage| storage.number()), record.sink.as_ref())?;
             Output::Sink(sink)
         };

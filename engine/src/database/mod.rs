@@ -228,6 +228,7 @@ impl Engine {
         SinkRequest {
             schema: schema.clone(),
             job,
+            outbox: None,
             resolver: options.resolver().clone(),
             pool: self.environment.pool.clone(),
         }

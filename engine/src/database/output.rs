@@ -66,6 +66,11 @@ impl Output {
         }
     }
 
+    /// Whether committed rows are still on their way. An error says that they cannot arrive.
+    pub fn is_delivering(&self) -> Result<bool> {
+        if let Self::Sink(sink) = self { sink.is_delivering() } else { Ok(false) }
+    }
+
     pub fn write(&mut self, delta: Delta, feeds: &mut Feeds, moment: Moment) -> Result<()> {
         match self {
             Self::Feed(id) => {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::job::Job;
 use super::state::{Round, State};
 use super::task::Activity;
 use super::{Engine, threads};
@@ -163,6 +164,9 @@ impl Engine {
             std::thread::sleep(POLL);
         }
         self.snapshot(true)?;
+        while self.caught_up(&control)?.jobs.iter().any(Job::is_delivering) {
+            std::thread::sleep(POLL);
+        }
         let failure = self.lock()?.jobs.iter().find_map(|job| job.task.as_ref().err().cloned());
         failure.map_or(Ok(()), Err)
     }

@@ -137,7 +137,7 @@ impl Call<'_> {
             }
             Show::Create(name) => {
                 let object = [catalog.resolve(self.namespace, name, "object")?];
-                let sql = texts(&object, |object| object.create.canonical.clone());
+                let sql = texts(&object, |object| crate::secrets::masked(&object.create.canonical).into_owned());
                 table(vec![("name", texts(&object, |object| object.name.clone())), ("sql", sql)])
             }
             Show::Jobs => self.show_jobs(),

@@ -84,7 +84,7 @@ impl Task {
 
     /// Takes every waiting commit and, with `read_sources`, one step of its sources, which is a commit of its own.
     pub fn take_turn(&mut self, feeds: &mut Feeds, latest: &mut Moment, read_sources: bool) -> Result<Activity> {
-        let mut activity = Activity::default();
+        let mut activity = Activity { is_polling: self.output.is_delivering()?, ..Activity::default() };
         let began = self.flow.allowance().step.as_ref().map(|_| Instant::now());
         self.is_behind = false;
         if self.backfill.is_some() {
@@ -107,7 +107,7 @@ impl Task {
         // One that had ended in an earlier process looks once, to refuse any new input.
         let wants_sources = !self.has_polled || (!self.has_ended() && self.flow.needs_polling());
         if !self.output.is_ready() && !self.has_ended() {
-            activity.needs_snapshot = matches!(self.output, Output::Sink(_));
+            activity.needs_snapshot = matches!(&self.output, Output::Sink(sink) if sink.wants_snapshot());
             activity.is_waiting = true;
         } else if read_sources && wants_sources && !self.has_reached_limit() {
             let (counted, moment) = (self.counted, Moment { commit: latest.commit + 1, ..*latest });
@@ -117,7 +117,7 @@ impl Task {
             match status? {
                 Status::Worked => activity.has_worked = true,
                 Status::Waiting => activity.is_waiting = true,
-                Status::CaughtUp => activity.is_polling = self.flow.needs_polling(),
+                Status::CaughtUp => activity.is_polling |= self.flow.needs_polling(),
                 Status::Ended => {}
             }
         }

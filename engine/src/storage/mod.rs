@@ -111,6 +111,12 @@ impl Storage {
         self.newest.lock().database_id.clone()
     }
 
+    /// Where a job's sink may keep files.
+    pub fn outbox(&self, owner: &str) -> Location {
+        let distinct = twox_hash::XxHash3_64::oneshot(owner.as_bytes());
+        self.root.join("outbox").join(&format!("{}-{distinct:016x}", table::folder_name(owner)))
+    }
+
     /// The number of the newest snapshot.
     pub fn number(&self) -> u64 {
         self.newest.lock().number

@@ -69,7 +69,7 @@ fn runs_to_rewrite(files: &[StateFile]) -> Vec<Range<usize>> {
 }
 
 /// A name as part of a path. The manifest has the true one.
-fn folder_name(name: &str) -> String {
+pub fn folder_name(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     format!("{:_<1}", name.chars().take(64).map(safe).collect::<String>())
 }

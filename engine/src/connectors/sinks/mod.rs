@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use self::blackhole::Blackhole;
 use self::files::FileSink;
-use super::{Options, Resolver};
+use super::{Location, Options, Resolver};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::pool::Pool;
@@ -27,6 +27,16 @@ pub trait Sink: Send {
     /// Whether its job may take another step. If not, it waits for a snapshot, and one should be begun.
     fn is_ready(&self) -> bool {
         true
+    }
+
+    /// Whether a snapshot would help a sink that is not ready. It does not help one that waits for a server.
+    fn wants_snapshot(&self) -> bool {
+        true
+    }
+
+    /// Whether committed rows are still on their way in the background. An error says that they cannot arrive.
+    fn is_delivering(&self) -> Result<bool> {
+        Ok(false)
     }
 
     /// Marks the rows so far as belonging to `snapshot`. Called between steps, so it does little. With `closing`,
@@ -62,6 +72,9 @@ pub struct SinkRequest {
     /// The same for a job across restarts, and different for every other: the database's id and the job's name.
     /// `None` without a database on disk.
     pub job: Option<String>,
+    /// A folder of the job's own within the database, for rows that a snapshot covers and a server has yet to take.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub outbox: Option<Location>,
     pub resolver: Resolver,
     pub pool: Pool,
 }

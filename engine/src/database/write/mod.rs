@@ -1,6 +1,5 @@
 //! Writes to logs and tables: checked, logged, and carried through all jobs that they reach.
 
-mod cast;
 mod fields;
 mod statements;
 mod target;
@@ -13,7 +12,6 @@ use arrow::array::RecordBatch;
 use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 
-pub use self::cast::exactly;
 use self::statements::Conflict;
 pub use self::target::{Target, Transaction, withdrawn};
 pub use self::values::constant;
@@ -23,6 +21,7 @@ use super::feed::{Group, Receipt};
 use super::output::feed_of;
 use super::record::{from_json, to_json};
 use super::state::{Round, State};
+pub use crate::cast::exactly;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::Relation;
