@@ -31,6 +31,8 @@ mod database;
 mod delta;
 mod error;
 mod operators;
+#[cfg(any(feature = "postgres", feature = "server"))]
+mod pg_values;
 mod plan;
 mod pool;
 mod runtime;

@@ -11,12 +11,6 @@ use crate::pool::Pool;
 /// The options that every source takes.
 pub const COMMON: [&str; 6] = ["connector", "on_error", "rejects", "max_jump", "idle_timeout", "start"];
 
-#[derive(Clone, Copy)]
-enum Connector {
-    File,
-    Stdin,
-}
-
 /// Checks the options and declares their source.
 ///
 /// `columns` are the stored columns. With them no input is touched, so a source can be declared again after its files
@@ -28,17 +22,28 @@ pub fn source(
     resolver: &Resolver,
     pool: &Pool,
 ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
-    let connector = options.choice("connector", &[("file", Connector::File), ("stdin", Connector::Stdin)])?;
+    let names = ["file", "stdin", "postgres"];
+    let connector = options.choice("connector", &names.map(|name| (name, name)))?;
     // A pipe has no size, so it cannot be read as a file.
     let is_piped = connector.is_none() && matches!(options.written("path"), Some("/dev/stdin" | "-"));
     let policy = policy(options)?;
     let skips = policy.bad_rows != BadRows::Fail;
-    let source: Arc<dyn Source> = match connector.unwrap_or(Connector::File) {
-        Connector::File if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
-        Connector::File => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
-        Connector::Stdin => Arc::new(file::Stdin::declare(options, columns, skips)?),
+    let source: Arc<dyn Source> = match connector.unwrap_or("file") {
+        "file" if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
+        "file" => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
+        "stdin" => Arc::new(file::Stdin::declare(options, columns, skips)?),
+        #[cfg(feature = "postgres")]
+        "postgres" => Arc::new(super::postgres::PostgresTable::declare(options, columns)?),
+        other => return Err(left_out(other, options)),
     };
     Ok((source, policy))
+}
+
+/// The error for a connector whose cargo feature is off.
+pub fn left_out(connector: &str, options: &Options) -> Error {
+    Error::sql(format!("this build has no {connector} connector"))
+        .with_hint(format!("build it with the {connector} feature"))
+        .at(options.span("connector"))
 }
 
 /// The options that mean the same for every source.

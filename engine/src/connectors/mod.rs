@@ -4,6 +4,8 @@ mod declare;
 mod file;
 mod location;
 mod options;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod sinks;
 mod source;
 pub mod text;
@@ -19,5 +21,10 @@ pub use location::{Entry, Location, NewFile, OpenFile, Resolver, Sandbox, block_
 pub use options::Options;
 #[cfg(feature = "server")]
 pub use sinks::files::text::Json;
+#[cfg(any(feature = "postgres", feature = "server"))]
+pub use sinks::files::text::json_texts;
 pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};
+#[cfg(feature = "postgres")]
+use source::Caching;
 pub use source::{BadRow, BadRows, Chunk, Origin, Read, ReadRequest, Reader, Source, SourcePolicy, Start};
+pub use source::{Keyed, Lookups};

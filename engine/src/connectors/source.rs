@@ -2,8 +2,9 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
@@ -33,6 +34,35 @@ pub trait Source: Debug + Send + Sync {
     }
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
+
+    /// Of a table on a server, which may change or be out of reach: the way to look its rows up.
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        None
+    }
+}
+
+/// A table whose rows can be fetched by the values of some columns.
+pub trait Keyed {
+    fn caching(&self) -> Caching;
+
+    /// For rows with these `columns`, by those at the positions `key` among them. With no key, all rows match.
+    fn lookups(&self, columns: &[usize], key: &[usize]) -> Result<Box<dyn Lookups>>;
+}
+
+/// For how long fetched rows may be used, and how many.
+#[derive(Debug, Clone, Copy)]
+pub struct Caching {
+    pub ttl: Duration,
+    pub bytes: usize,
+}
+
+/// One request at a time. Neither call blocks.
+pub trait Lookups: Send {
+    /// `keys` has a column for each of the key's, and of its type.
+    fn ask(&mut self, keys: Vec<ArrayRef>);
+
+    /// The rows that have those keys, and perhaps others, once all are here.
+    fn answer(&mut self) -> Result<Option<Vec<RecordBatch>>>;
 }
 
 #[derive(Debug, Clone)]

@@ -130,6 +130,11 @@ impl Scope<'_> {
         }
         let declared = Some(self.stored_columns(create)?).filter(|columns| !columns.fields().is_empty());
         let (source, policy) = self.source("", options, declared)?;
+        if kind != ObjectKind::Table && source.keyed().is_some() {
+            return Err(Error::sql("the rows of a table on a server change and have no order, so they are no stream")
+                .with_hint("use CREATE TABLE")
+                .at(options.span("connector")));
+        }
         let layout = self.layout(create, source.schema(), source.hidden_columns())?;
         positions(&layout.schema, &create.primary_key)?;
         if has_constraints {

@@ -91,7 +91,8 @@ impl Task {
             activity.has_worked = read_sources && self.run_backfill(feeds, latest)?;
             return Ok(activity);
         }
-        while !self.has_ended() && self.output.is_ready() {
+        let was_waiting = self.flow.awaits_answers();
+        while !self.has_ended() && self.output.is_ready() && self.flow.is_ready() {
             if activity.has_worked
                 && began.is_some_and(|began| began.elapsed() > SHARE)
                 && self.inputs.has_waiting(feeds)
@@ -103,6 +104,9 @@ impl Task {
             let moment = Moment { commit: step.commit, ..*latest };
             self.run(feeds, moment, |flow, inputs, emit| inputs.apply(&step, flow, emit))?;
             activity.has_worked = true;
+        }
+        if !was_waiting && self.flow.awaits_answers() {
+            self.run(feeds, *latest, |flow, _, emit| flow.linger(emit))?;
         }
         // One that had ended in an earlier process looks once, to refuse any new input.
         let wants_sources = !self.has_polled || (!self.has_ended() && self.flow.needs_polling());
@@ -120,6 +124,8 @@ impl Task {
                 Status::CaughtUp => activity.is_polling |= self.flow.needs_polling(),
                 Status::Ended => {}
             }
+        } else {
+            activity.is_waiting = !self.has_ended() && (self.flow.awaits_answers() || !self.flow.is_ready());
         }
         Ok(activity)
     }

@@ -1,4 +1,5 @@
 //! The operators. They do no I/O and know no clock or threads, so the same input always gives the same output.
+//! The one exception is the lookup in a table on a server.
 
 pub mod aggregate;
 pub mod aging;
@@ -82,6 +83,12 @@ pub trait Operator: Send {
     /// its watermarks are. No row that is not late comes before one, they never go back, and all are
     /// [`END`](crate::time::END) once the input has ended. With nothing to do this must cost next to nothing.
     fn advance(&mut self, watermarks: &[Time], output: &mut Output) -> Result<Advance>;
+
+    /// How many rows wait for an answer from outside. While some do, the operator is advanced at every step and its
+    /// bounds stand still. Only for an operator without shard keys.
+    fn waiting_rows(&self) -> usize {
+        0
+    }
 
     /// Saves its tables between steps. No answer depends on when, or whether, this is called.
     fn save(&mut self, saver: &mut Saver<'_>) -> Result<()>;

@@ -11,6 +11,7 @@ use super::balance::{Balancer, Timing};
 use super::exchange::{coalesce, portions};
 use super::graph::{Blame, Downstream, Vertex, Work, advance, identity};
 use super::net::NetChanges;
+use super::scan::Scan;
 use super::scan::schedule::{self, Intake};
 use super::shards::Shards;
 use super::warnings::{Warnings, waiting_for};
@@ -23,6 +24,9 @@ use crate::time::{END, START, Time};
 
 /// How long to wait before asking again a source that has nothing yet.
 pub const PENDING_PAUSE: Duration = Duration::from_millis(1);
+
+/// How long a commit waits for lookups in a table on a server, and so the most that those hold up other jobs.
+const LINGER: Duration = Duration::from_millis(100);
 
 /// Receives the root's rows.
 pub type Emit<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
@@ -146,10 +150,15 @@ impl Dataflow {
                 return self.load_tables(emit);
             }
             self.begin(emit)?;
+            if !self.is_ready() {
+                self.advance(false, emit)?;
+                return Ok(if self.is_ready() { Status::Worked } else { Status::Waiting });
+            }
             let (began, idle_before) = (Instant::now(), self.environment.pool.idle());
             let Intake { rows, is_pending, others_wait } = self.read(false, emit)?;
             let (rows, pushing) = (rows + self.pushed.0, self.pushed.1);
             self.advance(rows == 0 && !is_pending, emit)?;
+            let is_pending = is_pending || self.awaits_answers();
             if !self.has_ended() {
                 // Rows that are pushed need no decoding, which is all that the workers could have done meanwhile.
                 let idle = pushing + (self.environment.pool.idle() - idle_before);
@@ -175,6 +184,27 @@ impl Dataflow {
         })
     }
 
+    /// Whether it can take more rows, which it cannot while it waits too much for a table on a server.
+    pub fn is_ready(&self) -> bool {
+        let is_unread = |scan: &Scan| !scan.has_ended && scan.spec.source.keyed().is_some();
+        self.vertices.iter().all(|vertex| vertex.waiting_rows() < BATCH_ROWS && !vertex.scan().is_some_and(is_unread))
+    }
+
+    /// Whether some rows wait for a lookup in a table on a server. Later steps emit what follows from them.
+    pub fn awaits_answers(&self) -> bool {
+        self.vertices.iter().any(|vertex| vertex.waiting_rows() > 0)
+    }
+
+    /// Gives those lookups a moment, so that a commit usually shows in a view when it returns.
+    pub fn linger(&mut self, emit: &mut Emit<'_>) -> Result<()> {
+        let began = Instant::now();
+        while self.awaits_answers() && began.elapsed() < LINGER {
+            std::thread::sleep(PENDING_PAUSE / 10);
+            self.settle(emit)?;
+        }
+        Ok(())
+    }
+
     /// What the root promises of its future output.
     pub fn bounds(&self) -> &[Time] {
         self.vertices.last().map_or(&[], |root| &root.bounds)
@@ -184,9 +214,10 @@ impl Dataflow {
         self.bounds().first() == Some(&END)
     }
 
-    /// Whether it must be stepped even when nothing is pushed: it reads a source or the clock.
+    /// Whether it must be stepped even when nothing is pushed: it reads a source or the clock, or awaits an answer.
     pub fn needs_polling(&self) -> bool {
         self.vertices.iter().any(|vertex| vertex.scan().is_some_and(|scan| scan.is_open()) || reads_clock(&vertex.node))
+            || self.awaits_answers()
     }
 
     /// Whether a snapshot would differ from the last, in more than what the clock has done.
@@ -385,6 +416,7 @@ impl Dataflow {
     fn advance(&mut self, at_once: bool, emit: &mut Emit<'_>) -> Result<()> {
         let now = self.environment.clock.now();
         self.pushed = Default::default();
+        self.has_changed |= self.awaits_answers();
         self.flow(emit, |all| advance(all.vertices, all.pool, at_once, now, all.emit))?;
         // With the buffer out of the way, its rows go straight to `emit`.
         if let Some(mut net) = self.net.take() {

@@ -107,6 +107,10 @@ impl Vertex {
         if let Work::Stateful(shards) = &self.work { shards.next_close() } else { None }
     }
 
+    pub fn waiting_rows(&self) -> usize {
+        if let Work::Stateful(shards) = &self.work { shards.waiting_rows() } else { 0 }
+    }
+
     pub fn dropped(&self) -> Dropped {
         if let Work::Stateful(shards) = &self.work { shards.dropped } else { self.tally.dropped }
     }

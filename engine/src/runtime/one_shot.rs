@@ -170,6 +170,11 @@ impl OneShot {
                 rows += delta.len();
                 gathered.push(delta);
                 if rows >= self.environment.rows_per_step() || contents.peek().is_none() {
+                    while !flow.is_ready() {
+                        if !step(&mut flow, emit)? {
+                            return Ok(());
+                        }
+                    }
                     flow.push_all(index, &std::mem::take(&mut gathered), emit)?;
                     if std::mem::take(&mut rows) > 0 && !feed.looked_up && !step(&mut flow, emit)? {
                         return Ok(());

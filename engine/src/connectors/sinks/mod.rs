@@ -90,11 +90,14 @@ impl dyn Sink {
 
 /// The sink that `options` describe.
 pub fn sink(options: &Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
-    if options.choice("connector", &[("file", false), ("blackhole", true)])? == Some(true) {
-        options.allow("a blackhole sink", &["connector"])?;
-        return Ok(Box::new(Blackhole));
+    let names = ["file", "blackhole", "postgres"];
+    match options.choice("connector", &names.map(|name| (name, name)))?.unwrap_or("file") {
+        "file" => Ok(Box::new(FileSink::new(options, request, false)?)),
+        "blackhole" => options.allow("a blackhole sink", &["connector"]).map(|()| Box::new(Blackhole) as _),
+        #[cfg(feature = "postgres")]
+        "postgres" => Ok(Box::new(super::postgres::PostgresSink::new(options, request)?)),
+        other => Err(super::declare::left_out(other, options)),
     }
-    Ok(Box::new(FileSink::new(options, request, false)?))
 }
 
 /// The sink of a `COPY`: one file where the path names one, and otherwise a folder. End it with `finish`.

@@ -32,6 +32,14 @@ fn connector(options: &Options) -> String {
 }
 
 impl Engine {
+    /// A live database waits out any outage. One that is to end must not wait for ever.
+    fn with_patience(&self, options: &Options) -> Options {
+        if self.is_live() || connector(options) != "postgres" || options.has("outage_timeout") {
+            return options.clone();
+        }
+        options.clone().with("outage_timeout", "30s", tailrace_sql::Span::empty())
+    }
+
     pub(super) fn source(
         &self,
         options: &Options,
@@ -39,7 +47,12 @@ impl Engine {
     ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
         let name = connector(options);
         let Some(rows) = self.options.extensions.connectors.sources.get(&name) else {
-            return connectors::source(options, columns, options.resolver(), &self.environment.pool);
+            return connectors::source(
+                &self.with_patience(options),
+                columns,
+                options.resolver(),
+                &self.environment.pool,
+            );
         };
         options.allow("a registered source", &["connector", "idle_timeout", "max_jump", "on_error", "rejects"])?;
         Ok((Arc::new(source::Registered::new(name, rows.clone(), columns)?), connectors::policy(options)?))
@@ -47,7 +60,7 @@ impl Engine {
 
     pub(super) fn sink(&self, options: &Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
         let Some(make) = self.options.extensions.connectors.sinks.get(&connector(options)) else {
-            return connectors::sink(options, request);
+            return connectors::sink(&self.with_patience(options), request);
         };
         options.allow("a registered sink", &["connector"])?;
         Ok(Box::new(sink::Registered::new(make(request.schema)?)))

@@ -4,6 +4,7 @@ mod asof;
 mod general;
 mod interval;
 mod matcher;
+mod outside;
 mod side;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNullExpr};
 use self::asof::AsofJoin;
 use self::general::Join;
 use self::interval::IntervalJoin;
+pub use self::outside::OutsideLookupSpec;
 use super::kept::damaged;
 use super::{Emit, Operator, OperatorSpec};
 use crate::error::Result;

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, LogicalPlan}
 
 use super::leaf::mark_looked_up;
 use super::relation::{Planning, Rel, Selection, keyed_by, listed};
-use super::{Lowering, Need};
+use super::{Lowering, Need, outside};
 use crate::error::{Error, Result};
 use crate::operators::Emit;
 use crate::operators::join::{
@@ -251,6 +251,15 @@ impl Lowering<'_> {
                 let Paired { inputs, pairing, meaning, detail, .. } =
                     self.pair(&join, inputs, [1 - table, table], need)?;
                 let spec = LookupJoinSpec { pairing, null_aware: written.null_aware };
+                let outside = outside::lookup(&spec, &inputs[1].node, join.inputs[table], &join.keys_of(table));
+                if let Some((spec, fetches)) = outside {
+                    let [stream, rows] = inputs;
+                    let meaning = format!("{meaning} {} {:?}", rows.rows, rows.lineage);
+                    let bound = if spec.key.is_empty() { "the table" } else { "cache_size" };
+                    let planning = Planning::new(spec, vec![stream], meaning, format!("{detail}; {fetches}"));
+                    return self
+                        .add(Planning { bounded_by: Some(bound.into()), ..planning }, need.names(plan.schema()));
+                }
                 let planning = Planning::new(spec, inputs.into(), meaning, detail);
                 self.add(Planning { bounded_by: Some("the table".into()), ..planning }, need.names(plan.schema()))
             }

@@ -32,6 +32,9 @@ impl Lowering<'_> {
                 if policy.idle_timeout.is_some() {
                     self.timing.insert(format!("the idle_timeout of {name}"));
                 }
+                if source.keyed().is_some() {
+                    self.timing.insert(format!("what the outside table {name} holds when it is read"));
+                }
                 if source.is_partitioned() {
                     self.timing.insert(format!("the order of arrival across the partitions of {name}"));
                 }

@@ -4,6 +4,7 @@ mod aggregate;
 mod call;
 mod join;
 mod leaf;
+mod outside;
 mod over;
 mod rank;
 mod relation;

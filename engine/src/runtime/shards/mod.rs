@@ -125,9 +125,10 @@ impl Shards {
     }
 
     /// Ends the step, and gives the earliest time held. Unless `at_once`, a spilled node may put that off: `None`.
+    /// So does one whose rows wait for an answer.
     pub fn advance(&mut self, watermarks: Vec<Time>, at_once: bool, forward: &mut Forward<'_>) -> Result<Option<Time>> {
         if !self.is_spilled() {
-            let has_moved = watermarks != self.watermarks;
+            let has_moved = watermarks != self.watermarks || self.waiting_rows() > 0;
             let due = self.shards.iter().enumerate().filter(|(_, shard)| has_moved || shard.must_advance);
             let tasks = due.map(|(shard, _)| (shard, [Task::Advance(watermarks.clone())].into())).collect();
             let is_large = std::mem::take(&mut self.is_large_step) || (has_moved && watermarks.contains(&END));
@@ -140,7 +141,12 @@ impl Shards {
         self.watermarks = watermarks;
         let held = self.shards.iter().map(|shard| shard.held).min().unwrap_or(END);
         self.make_room()?;
-        Ok(Some(held))
+        Ok(Some(held).filter(|_| self.waiting_rows() == 0))
+    }
+
+    /// How many rows wait for an answer from outside.
+    pub fn waiting_rows(&self) -> usize {
+        self.shards[0].operator.as_ref().map_or(0, |operator| operator.waiting_rows())
     }
 
     /// Each shard's tasks.

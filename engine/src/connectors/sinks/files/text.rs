@@ -122,6 +122,24 @@ fn json_options(timestamps: &Option<String>) -> EncoderOptions {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText(timestamps.clone())))
 }
 
+/// Each value's JSON.
+#[cfg(any(feature = "postgres", feature = "server"))]
+pub fn json_texts(column: &dyn Array) -> Result<arrow::array::StringViewArray> {
+    let field = Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true));
+    let (options, nulls, mut text) = (json_options(&None), column.logical_nulls(), Vec::new());
+    let (mut encoder, mut texts) = (make_encoder(&field, column, &options)?, arrow::array::StringViewBuilder::new());
+    for row in 0..column.len() {
+        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            texts.append_null();
+        } else {
+            text.clear();
+            encoder.encode(row, &mut text);
+            texts.append_value(String::from_utf8_lossy(&text));
+        }
+    }
+    Ok(texts.finish())
+}
+
 impl Json {
     pub fn new(options: &Options, schema: &Schema) -> Result<Self> {
         let key = |(index, field): (usize, &FieldRef)| {
