@@ -59,10 +59,16 @@ impl Call<'_> {
             table.map_or(Ok(()), |rows| fill(state, &defined[0], rows, engine.now()))
         })?;
         if kind == ObjectKind::Sink && engine.storage().is_none() && !engine.is_replay() {
-            tracing::warn!("sink {} runs without --db, so after a restart it would write its rows again", create.name);
+            self.watch.control.warn(format!(
+                "sink {} runs without --db, so after a restart it would write its rows again",
+                create.name
+            ));
         }
         if engine.storage().is_some() && crate::secrets::masked(&create.canonical) != create.canonical {
-            tracing::warn!("the database stores the password of {} as written; ${{NAME}} keeps it out", create.name);
+            self.watch.control.warn(format!(
+                "the database stores the password of {} as written; ${{NAME}} keeps it out",
+                create.name
+            ));
         }
         if defined.iter().any(|object| object.is_job()) { engine.start_threads() } else { Ok(()) }
     }

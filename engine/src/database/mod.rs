@@ -13,6 +13,8 @@ mod inspect;
 mod job;
 mod lookup;
 mod output;
+#[cfg(feature = "server")]
+mod prepare;
 mod query;
 mod rebuild;
 mod record;

@@ -204,6 +204,7 @@ impl Call<'_> {
         let is_alone = feeds_of(&plan.root).is_empty() || !engine.is_live();
         let environment = engine.environment(self.allowance(!is_alone));
         let mut flow = Dataflow::new(&plan.root, &environment, engine.reading(String::new()), None)?;
+        flow.warn_through(&self.watch.control);
         flow.trace(engine.settings.lock().trace_changes);
         let mut state = engine.caught_up(&self.watch.control)?;
         let mut moment = Moment { commit: state.commit, now: engine.now() };

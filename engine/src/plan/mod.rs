@@ -12,6 +12,8 @@ mod lower;
 mod lowered;
 mod node;
 mod optimize;
+#[cfg(feature = "server")]
+mod parameters;
 mod provider;
 mod rewrite;
 mod session;

@@ -282,6 +282,11 @@ impl Dataflow {
         self.warnings.tell(&self.vertices);
     }
 
+    /// Has its warnings go to a statement's caller too.
+    pub fn warn_through(&mut self, control: &Arc<super::Control>) {
+        self.warnings.listener = Some(control.clone());
+    }
+
     /// Starts or stops logging the changes that pass between its operators.
     pub fn trace(&mut self, on: bool) {
         for index in 0..self.vertices.len() {

@@ -143,6 +143,7 @@ impl OneShot {
     fn drive(&self, root: &Arc<Node>, is_wanted: &dyn Fn() -> bool, emit: &mut Emit<'_>) -> Result<()> {
         let reading = Reading { at_end: AtEnd::Close, ..self.reading.clone() };
         let mut flow = Dataflow::new(root, &self.environment, reading, None)?;
+        flow.warn_through(&self.control);
         let mut feeds = Vec::new();
         for (index, feed) in flow.feeds().iter().enumerate() {
             let missing = || Error::internal(format!("the query was not given the rows of {}", feed.name));

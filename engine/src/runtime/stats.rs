@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 use crate::operators::{Dropped, Size};
 use crate::time::Time;
 
+const MOST_WARNINGS: usize = 32;
+
 #[derive(Debug, Clone, Default)]
 pub struct Stats {
     pub rows_read: u64,
@@ -57,6 +59,8 @@ pub struct Control {
     pub namespace: OnceLock<Arc<str>>,
     /// One for each of the query's dataflows.
     stats: Mutex<Vec<Stats>>,
+    /// For a client that does not see the log.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Control {
@@ -70,6 +74,20 @@ impl Control {
 
     pub fn check(&self) -> Result<()> {
         if self.cancelled.load(Ordering::Relaxed) { Err(Error::cancelled("the query was cancelled")) } else { Ok(()) }
+    }
+
+    /// Logs a warning about the statement, and keeps it if its caller has taken the earlier ones.
+    pub fn warn(&self, warning: String) {
+        tracing::warn!("{warning}");
+        let mut kept = self.warnings.lock();
+        if kept.len() < MOST_WARNINGS {
+            kept.push(warning);
+        }
+    }
+
+    #[cfg(feature = "server")]
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
     }
 
     /// The figures as of a recent step.

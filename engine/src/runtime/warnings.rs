@@ -1,7 +1,9 @@
 //! Tells the user of rows that were left out, and of a partition that stalls a job.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
+use super::Control;
 use super::graph::Vertex;
 use super::scan::Scan;
 use crate::operators::Dropped;
@@ -14,6 +16,8 @@ const INTERVAL: Time = 30 * SECOND;
 #[derive(Debug, Default)]
 pub struct Warnings {
     pub prefix: String,
+    /// Of the statement that is to hear of them, besides the log.
+    pub listener: Option<Arc<Control>>,
     /// For each vertex, the late, timeless and skipped rows that it had when it was last warned of.
     told: Vec<[u64; 3]>,
     next_due: Time,
@@ -35,7 +39,12 @@ impl Warnings {
     /// Warns with the totals wherever they have grown, and says whether it did.
     pub fn tell(&mut self, vertices: &[Vertex]) -> bool {
         let texts = self.take_news(vertices);
-        texts.iter().for_each(|text| tracing::warn!("{}{text}", self.prefix));
+        for text in texts.iter().map(|text| format!("{}{text}", self.prefix)) {
+            match &self.listener {
+                Some(control) => control.warn(text),
+                None => tracing::warn!("{text}"),
+            }
+        }
         !texts.is_empty()
     }
 

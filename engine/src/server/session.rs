@@ -14,12 +14,15 @@ use super::{Caller, Refusal, Results, Role};
 use crate::api::{Pending, Sql};
 use crate::database::{Connection, Reply, Watch};
 use crate::error::{Error, Result};
+use crate::runtime::Control;
 
 /// Dropping it rolls back an open transaction.
 pub struct Session {
     caller: Caller,
     shared: Arc<Shared>,
     running: Mutex<Weak<Watch>>,
+    /// Of the latest statement.
+    control: Mutex<Arc<Control>>,
     /// Hangs up on a client that leaves a transaction open.
     idle: Mutex<Option<AbortOnDropHandle<()>>>,
     _slot: Slot,
@@ -63,11 +66,23 @@ fn role_for(statement: &Statement) -> Role {
 impl Session {
     pub(super) fn new(caller: Caller, slot: Slot) -> Self {
         let shared = Arc::new(Shared { connection: caller.connection(), in_transaction: AtomicBool::new(false) });
-        Self { caller, shared, running: Mutex::default(), idle: Mutex::default(), _slot: slot }
+        Self {
+            caller,
+            shared,
+            running: Mutex::default(),
+            control: Mutex::default(),
+            idle: Mutex::default(),
+            _slot: slot,
+        }
     }
 
     pub fn in_transaction(&self) -> bool {
         self.shared.in_transaction.load(Ordering::Relaxed)
+    }
+
+    /// What has the latest statement's warnings.
+    pub fn control(&self) -> Arc<Control> {
+        self.control.lock().clone()
     }
 
     /// Stops the running statement, or the rows that it still gives.
@@ -119,6 +134,7 @@ impl Session {
     /// `held` lasts as long as the work does, which may be longer than its caller waits.
     fn start(&self, statement: Sql, watch: &Arc<Watch>, held: impl Send + 'static) -> Pending<Reply> {
         *self.running.lock() = Arc::downgrade(watch);
+        *self.control.lock() = watch.control.clone();
         let (shared, watch) = (self.shared.clone(), watch.clone());
         Pending::new(move || {
             let _held = held;
