@@ -82,11 +82,6 @@ impl Served {
         self.object.kind == ObjectKind::Stream && self.object.body.as_ref().is_ok_and(|body| body.feed.is_some())
     }
 
-    /// The lock, once the tenant's jobs have taken every commit.
-    fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        self.engine.lock_for_writing(&Control::within(&self.object.name.namespace))
-    }
-
     /// Returns once the commits up to `commit` would survive a crash.
     fn sync(&self, commit: u64) -> Result<()> {
         let synced = self.engine.storage().map_or(Ok(()), |storage| storage.sync(commit));
