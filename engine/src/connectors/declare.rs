@@ -4,12 +4,22 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{BadRows, Options, Resolver, Source, SourcePolicy, Start, file, text};
+use super::{BadRows, Options, Resolver, Source, SourcePolicy, Start, backfill, file, text};
 use crate::error::{Error, Result};
 use crate::pool::Pool;
 
 /// The options that every source takes.
-pub const COMMON: [&str; 6] = ["connector", "on_error", "rejects", "max_jump", "idle_timeout", "start"];
+pub const COMMON: [&str; 9] = [
+    "connector",
+    "on_error",
+    "rejects",
+    "max_jump",
+    "idle_timeout",
+    "start",
+    "backfill",
+    "cutover",
+    "backfill_partitions",
+];
 
 /// Checks the options and declares their source.
 ///
@@ -22,21 +32,25 @@ pub fn source(
     resolver: &Resolver,
     pool: &Pool,
 ) -> Result<(Arc<dyn Source>, SourcePolicy)> {
-    let names = ["file", "stdin", "postgres"];
+    let names = ["file", "stdin", "kafka", "postgres"];
     let connector = options.choice("connector", &names.map(|name| (name, name)))?;
     // A pipe has no size, so it cannot be read as a file.
     let is_piped = connector.is_none() && matches!(options.written("path"), Some("/dev/stdin" | "-"));
     let policy = policy(options)?;
     let skips = policy.bad_rows != BadRows::Fail;
-    let source: Arc<dyn Source> = match connector.unwrap_or("file") {
-        "file" if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
-        "file" => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
-        "stdin" => Arc::new(file::Stdin::declare(options, columns, skips)?),
-        #[cfg(feature = "postgres")]
-        "postgres" => Arc::new(super::postgres::PostgresTable::declare(options, columns)?),
-        other => return Err(left_out(other, options)),
+    let live = |columns| -> Result<Arc<dyn Source>> {
+        Ok(match connector.unwrap_or("file") {
+            "file" if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
+            "file" => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
+            "stdin" => Arc::new(file::Stdin::declare(options, columns, skips)?),
+            #[cfg(feature = "kafka")]
+            "kafka" => Arc::new(super::kafka::Topic::declare(options, columns, skips, resolver)?),
+            #[cfg(feature = "postgres")]
+            "postgres" => Arc::new(super::postgres::PostgresTable::declare(options, columns)?),
+            other => return Err(left_out(other, options)),
+        })
     };
-    Ok((source, policy))
+    Ok((backfill::declare(options, columns, &policy, (resolver, pool), live)?, policy))
 }
 
 /// The error for a connector whose cargo feature is off.

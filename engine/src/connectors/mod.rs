@@ -1,7 +1,10 @@
 //! Sources and sinks: everything that reads or writes outside the database.
 
+mod backfill;
 mod declare;
 mod file;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod location;
 mod options;
 #[cfg(feature = "postgres")]

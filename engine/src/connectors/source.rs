@@ -33,6 +33,11 @@ pub trait Source: Debug + Send + Sync {
         None
     }
 
+    /// With a backfill, the event time at which its history gives way to the live rows.
+    fn cutover(&self) -> Option<Time> {
+        None
+    }
+
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 
     /// Of a table on a server, which may change or be out of reach: the way to look its rows up.
@@ -92,11 +97,24 @@ pub trait Reader: Send {
     /// The next rows of a partition, at most `most`.
     fn read(&mut self, partition: usize, most: usize) -> Result<Read>;
 
+    /// Whether a partition supplies the event times before the [`Source::cutover`], and ends for good.
+    fn is_history(&self, _partition: usize) -> bool {
+        false
+    }
+
     /// Just after the rows handed out so far. It holds no secrets, and is equal while nothing is read.
     fn position(&self) -> Value;
 
+    /// Whether the position wants saving even if no row has been handed out since the last snapshot.
+    fn has_moved(&self) -> bool {
+        false
+    }
+
     /// Says that a snapshot with this position has been committed.
     fn committed(&mut self, _position: &Value) {}
+
+    /// The database closes. It may wait a moment for what [`committed`](Self::committed) has begun.
+    fn close(&mut self) {}
 
     /// How much has been read, and how much there is now, in a unit of its own (bytes, offsets).
     fn progress(&self) -> (u64, u64);

@@ -128,6 +128,10 @@ impl Scope<'_> {
                 }
             }
         }
+        if options.has("backfill") && (kind == ObjectKind::Table || create.watermark.is_none()) {
+            return Err(Error::sql("backfill needs a stream with a WATERMARK, whose column is compared with cutover")
+                .at(options.span("backfill")));
+        }
         let declared = Some(self.stored_columns(create)?).filter(|columns| !columns.fields().is_empty());
         let (source, policy) = self.source("", options, declared)?;
         if kind != ObjectKind::Table && source.keyed().is_some() {

@@ -231,6 +231,7 @@ impl Engine {
             schema: schema.clone(),
             job,
             outbox: None,
+            is_live: self.is_live(),
             resolver: options.resolver().clone(),
             pool: self.environment.pool.clone(),
         }

@@ -187,6 +187,7 @@ impl Engine {
             Some(Error::Cancelled(_)) => Ok(()),
             Some(error) => Err(error),
         };
+        self.state.lock().jobs.iter_mut().flat_map(|job| &mut job.task).for_each(|task| task.flow.close_sources());
         self.jobs();
         self.storage.lock().take();
         drop(turn);

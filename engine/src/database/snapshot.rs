@@ -162,6 +162,9 @@ impl Engine {
                 task.save(&mut state.feeds, Moment { commit: state.commit, now: self.now() }, &self.row_ids)?;
             (job.captured, operators) = (Some(capture.saved), capture.operators);
         }
+        if !state.is_durable {
+            task.flow.committed_in_memory();
+        }
         let closing = closing || job.is_suspended || job.is_paused || task.has_ended();
         if let Output::Sink(sink) = &mut task.output {
             let number = self.storage().map_or(0, |storage| storage.number() + 1);

@@ -222,7 +222,7 @@ impl Dataflow {
 
     /// Whether a snapshot would differ from the last, in more than what the clock has done.
     pub fn has_changed(&self) -> bool {
-        self.has_changed
+        self.has_changed || self.vertices.iter().filter_map(Vertex::scan).any(|scan| scan.has_moved())
     }
 
     /// Settles, and takes what has changed since the last call. New rows get their ids from `next_id`.
@@ -251,6 +251,18 @@ impl Dataflow {
                 scan.committed(saved);
             }
         }
+    }
+
+    /// Tells the sources that what they have handed out counts as read, where no snapshot will say so.
+    pub fn committed_in_memory(&mut self) {
+        for reader in self.vertices.iter_mut().filter_map(Vertex::scan_mut).map(|scan| scan.reader()) {
+            reader.committed(&reader.position());
+        }
+    }
+
+    /// Lets the sources finish telling their servers of the last snapshot.
+    pub fn close_sources(&mut self) {
+        self.vertices.iter_mut().filter_map(Vertex::scan_mut).for_each(|scan| scan.reader().close());
     }
 
     /// Shows all the rows of an operator's tables.

@@ -127,7 +127,7 @@ pub fn survey(mut text: Text, syntax: Option<Syntax>, formats: &Formats, budget:
 }
 
 impl Found {
-    fn of(survey: &Survey, layout: &Layout, formats: &Formats) -> Self {
+    pub fn of(survey: &Survey, layout: &Layout, formats: &Formats) -> Self {
         let mut found = Self { format: Some(Format::Text(Some(layout.syntax()))), ..Self::default() };
         found.problem = survey.flaw.clone().map(Problem::into);
         let mut fields = vec![];

@@ -3,14 +3,14 @@
 mod blocks;
 mod conform;
 pub mod format;
-mod infer;
+pub mod infer;
 mod ledger;
 mod listing;
 mod pages;
 mod parquet;
 mod partition;
 mod piece;
-mod plan;
+pub mod plan;
 mod reader;
 mod snappy;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code))]

@@ -16,7 +16,7 @@ use crate::delta::batch_of;
 use crate::error::{Error, Result};
 use crate::time::Time;
 
-const FILE_COLUMN: &str = "_file";
+pub const FILE_COLUMN: &str = "_file";
 
 /// The spellings that inference found are kept in the schema's metadata, under `spelling.COLUMN`.
 const SPELLINGS: [(&str, Spelling); 4] = [

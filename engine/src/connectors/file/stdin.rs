@@ -29,6 +29,9 @@ const INFERRED_BYTES: u64 = 8 << 20;
 /// A writer that is silent for this long has said what it has for now: before the columns are known, and after.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_millis(10)];
 
+/// A query that waits for the end of the input says so once that has been silent for this long.
+const LONG_PAUSE: Duration = Duration::from_secs(3);
+
 /// What has come from standard input, which a process has only one of.
 struct Tape {
     incoming: Receiver<io::Result<Bytes>>,
@@ -180,7 +183,8 @@ impl Source for Stdin {
         })?;
         let lines_before = request.position.and_then(|position| position["lines"].as_u64()).unwrap_or(0);
         let (names, waits) = ([NAME.to_string()], request.follow && !request.until_caught_up);
-        Ok(Box::new(StdinReader { names, pieces, piece: None, waits, lines_before, cursor: Cursor::default() }))
+        let (cursor, heard) = (Cursor::default(), Some(Instant::now()));
+        Ok(Box::new(StdinReader { names, pieces, piece: None, waits, heard, lines_before, cursor }))
     }
 }
 
@@ -218,6 +222,8 @@ struct StdinReader {
     pieces: Receiver<Result<Option<Piece>>>,
     piece: Option<Piece>,
     waits: bool,
+    /// When rows last came, until a long pause has been told of.
+    heard: Option<Instant>,
     /// Lines read in earlier runs. Those cannot come again, so each run reads all that it is given.
     lines_before: u64,
     cursor: Cursor,
@@ -233,13 +239,21 @@ impl Reader for StdinReader {
         loop {
             if let Some(piece) = self.piece.as_mut().filter(|piece| !piece.is_spent()) {
                 let chunk = piece.take(most);
-                self.cursor = piece.cursor();
+                (self.cursor, self.heard) = (piece.cursor(), self.heard.map(|_| Instant::now()));
                 return Ok(Read::Rows(chunk));
             }
             match self.pieces.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(piece) => self.piece = piece?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(Read::End),
-                Err(RecvTimeoutError::Timeout) => return Ok(if self.waits { Read::Nothing } else { Read::Pending }),
+                Err(RecvTimeoutError::Timeout) if self.waits => return Ok(Read::Nothing),
+                Err(RecvTimeoutError::Timeout) => {
+                    if self.heard.take_if(|heard| heard.elapsed() >= LONG_PAUSE).is_some() {
+                        tracing::info!(
+                            "waiting for {NAME} to end; tailrace run follows it if the query ends in EMIT CHANGES"
+                        );
+                    }
+                    return Ok(Read::Pending);
+                }
             }
         }
     }

@@ -73,8 +73,11 @@ pub struct SinkRequest {
     /// `None` without a database on disk.
     pub job: Option<String>,
     /// A folder of the job's own within the database, for rows that a snapshot covers and a server has yet to take.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "kafka", feature = "postgres")), allow(dead_code))]
     pub outbox: Option<Location>,
+    /// Whether the run goes on until it is stopped, and so can wait out any outage.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub is_live: bool,
     pub resolver: Resolver,
     pub pool: Pool,
 }
@@ -90,10 +93,12 @@ impl dyn Sink {
 
 /// The sink that `options` describe.
 pub fn sink(options: &Options, request: SinkRequest) -> Result<Box<dyn Sink>> {
-    let names = ["file", "blackhole", "postgres"];
+    let names = ["file", "blackhole", "kafka", "postgres"];
     match options.choice("connector", &names.map(|name| (name, name)))?.unwrap_or("file") {
         "file" => Ok(Box::new(FileSink::new(options, request, false)?)),
         "blackhole" => options.allow("a blackhole sink", &["connector"]).map(|()| Box::new(Blackhole) as _),
+        #[cfg(feature = "kafka")]
+        "kafka" => Ok(Box::new(super::kafka::TopicSink::new(options, request)?)),
         #[cfg(feature = "postgres")]
         "postgres" => Ok(Box::new(super::postgres::PostgresSink::new(options, request)?)),
         other => Err(super::declare::left_out(other, options)),

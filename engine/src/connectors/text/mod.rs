@@ -13,6 +13,8 @@ mod guess;
 mod json;
 mod layout;
 mod marks;
+#[cfg(feature = "kafka")]
+mod messages;
 mod moment;
 mod nested;
 mod number;

@@ -54,6 +54,8 @@ struct Partition {
     state: State,
     /// Since when it has had nothing to read.
     quiet_since: Option<Time>,
+    /// Since when it has not been known whether it has anything to read.
+    pending_since: Option<Time>,
     /// The file of its last rows.
     file: Option<Arc<str>>,
 }
@@ -90,6 +92,7 @@ impl Scan {
         let start = if let Start::At(time) = spec.policy.start { Some(time) } else { None };
         let range = (reading.from.max(start).unwrap_or(START), reading.to.unwrap_or(END));
         let range = Some(range).filter(|range| *range != (START, END) && !spec.is_table);
+        let skippable = range.or(spec.source.cutover().map(|_| (START, END)));
         let stored_time = spec.event_time.as_ref().and_then(|time| time.expression.downcast_ref::<Column>());
         let reader = spec.source.open(ReadRequest {
             columns: spec.read.clone(),
@@ -97,7 +100,7 @@ impl Scan {
             until_caught_up: matches!(at_end, AtEnd::Stop { .. }),
             position: saved.map(|saved| saved.position.clone()),
             start: spec.policy.start,
-            time_range: stored_time.zip(range).map(|(time, (from, to))| (spec.read[time.index()], from, to)),
+            time_range: stored_time.zip(skippable).map(|(time, (from, to))| (spec.read[time.index()], from, to)),
             pool: environment.pool.clone(),
             buffer_bytes: environment.memory_limit().map_or(usize::MAX, |limit| limit / 8).min(DEFAULT_BUFFER_BYTES),
         })?;
@@ -145,6 +148,10 @@ impl Scan {
         if names.len() != self.partitions.len() || self.partitions.last().is_some_and(|last| last.name.is_empty()) {
             self.partitions.resize_with(names.len(), Partition::default);
             self.partitions.iter_mut().zip(names).for_each(|(partition, name)| partition.name.clone_from(name));
+            if let Some((cutover, delay)) = self.spec.source.cutover().zip(self.delay) {
+                let live = self.partitions.iter_mut().enumerate().filter(|(index, _)| !self.reader.is_history(*index));
+                live.for_each(|(_, partition)| partition.saved.watermark.raise(cutover - delay));
+            }
         }
         Ok(())
     }
@@ -159,14 +166,24 @@ impl Scan {
                     count += (chunk.batch.num_rows() + chunk.bad.len()).max(1);
                     chunks.push(chunk);
                     (partition.state, partition.quiet_since, self.idle_from) = (State::Active, None, None);
+                    partition.pending_since = None;
                 }
-                (Read::Pending, _) => (partition.state, pause) = (State::Active, Pause::Pending),
-                (Read::End, AtEnd::Stop { .. }) => (partition.state, pause) = (State::Stopped, Pause::Drained),
+                (Read::Pending, _) => {
+                    (partition.state, pause) = (State::Active, Pause::Pending);
+                    // The time that a server is out of reach counts neither towards idleness nor as event time.
+                    partition.pending_since.get_or_insert(now);
+                    self.idle_from = self.idle_from.map(|_| (now, self.watermark));
+                }
+                (Read::End, AtEnd::Stop { .. }) if !self.reader.is_history(index) => {
+                    (partition.state, pause) = (State::Stopped, Pause::Drained)
+                }
                 (Read::End, _) | (Read::Nothing, AtEnd::Close) => {
                     (partition.state, pause) = (State::Ended, Pause::Drained)
                 }
                 (Read::Nothing, _) => {
-                    let quiet = now - *partition.quiet_since.get_or_insert(now);
+                    let unknown = partition.pending_since.take().map_or(0, |since| now - since);
+                    let quiet =
+                        now - *partition.quiet_since.insert(partition.quiet_since.map_or(now, |at| at + unknown));
                     if self.spec.policy.idle_timeout.is_some_and(|timeout| quiet >= timeout) {
                         partition.state = State::Idle;
                     }
@@ -188,6 +205,9 @@ impl Scan {
     }
 
     fn admit(&mut self, index: usize, mut rows: Rows) -> Result<()> {
+        if let Some(cutover) = self.spec.source.cutover() {
+            rows.keep_one_side(cutover, self.reader.is_history(index))?;
+        }
         if let Some(most) = self.spec.policy.max_jump {
             rows.limit_jumps(most, &mut self.partitions[index].saved)?;
         }
@@ -304,5 +324,13 @@ impl Scan {
 
     pub fn committed(&mut self, saved: &SavedScan) {
         self.reader.committed(&saved.position);
+    }
+
+    pub fn reader(&mut self) -> &mut dyn Reader {
+        &mut *self.reader
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.reader.has_moved()
     }
 }

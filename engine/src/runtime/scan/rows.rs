@@ -92,6 +92,15 @@ impl Rows {
         Ok(())
     }
 
+    /// Keeps the rows before the cutover of a backfill, or else all others: those without an event time too.
+    pub fn keep_one_side(&mut self, cutover: Time, is_history: bool) -> Result<()> {
+        let Some(times) = &self.times else { return Ok(()) };
+        let (cutover, values) = (Unit::of(times.data_type()).ceil(cutover), ticks(times));
+        let before = BooleanBuffer::collect_bool(values.len(), |row| values[row] < cutover);
+        let before = times.nulls().map_or_else(|| before.clone(), |nulls| &before & nulls.inner());
+        self.keep(if is_history { before } else { !&before })
+    }
+
     /// Makes bad rows of those more than `most` ahead of both the greatest accepted time and the row before.
     pub fn limit_jumps(&mut self, most: Time, partition: &mut SavedPartition) -> Result<()> {
         let Some(times) = &self.times else { return Ok(()) };
