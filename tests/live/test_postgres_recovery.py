@@ -62,7 +62,9 @@ def test_kill_at_any_moment(tailrace, postgres, numbers):
         process.kill()
     tailrace.run(*ONCE, jobs)
     assert postgres.sql(TOTALS) == numbers.totals
-    assert postgres.sql("SELECT * FROM counts ORDER BY 1") == postgres.sql(grouped.replace("numbers", "out") + " ORDER BY 1")
+    assert postgres.sql("SELECT * FROM counts ORDER BY 1") == postgres.sql(
+        grouped.replace("numbers", "out") + " ORDER BY 1"
+    )
 
 
 def test_an_outage_delays_the_sink_alone_and_outlasts_a_kill(tailrace, postgres, numbers):

@@ -79,7 +79,11 @@ VALUES = [
     ("X'00ff5c'", "bytea", b"\x00\xff\\"),
     ("DATE '0999-02-03'", "date", date(999, 2, 3)),
     ("TIME '23:59:59.000001'", "time without time zone", time(23, 59, 59, 1)),
-    ("TIMESTAMP '1969-12-31 23:59:59.5'", "timestamp without time zone", datetime.fromisoformat("1969-12-31 23:59:59.5")),
+    (
+        "TIMESTAMP '1969-12-31 23:59:59.5'",
+        "timestamp without time zone",
+        datetime.fromisoformat("1969-12-31 23:59:59.5"),
+    ),
     (
         "TIMESTAMP '2024-06-01 12:00:00' AT TIME ZONE 'Europe/Paris'",
         "timestamp with time zone",
@@ -116,7 +120,10 @@ def test_names_and_values_stay_text(tailrace, postgres):
     tailrace.rows(sink(postgres, query, "key = 'select'", table='"My.Schema".T"; DROP TABLE kept; --'))
     found = postgres.sql('SELECT "a""; DROP TABLE kept; --", added, c0 FROM "My.Schema"."T""; DROP TABLE kept; --"')
     assert found == [("'); DROP TABLE kept; --", 2, 3)]
-    assert postgres.sql('SELECT count(*) FROM kept UNION ALL SELECT count(*) FROM "My.Schema".tailrace_sinks') == [(0,), (1,)]
+    assert postgres.sql('SELECT count(*) FROM kept UNION ALL SELECT count(*) FROM "My.Schema".tailrace_sinks') == [
+        (0,),
+        (1,),
+    ]
 
 
 @pytest.mark.parametrize(

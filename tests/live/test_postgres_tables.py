@@ -71,7 +71,11 @@ def test_declared_columns_are_converted_exactly_or_refused(tailrace, postgres):
     declared = table(postgres, "t", "(whole BIGINT, day TEXT)")
     assert tailrace.rows(declared + "SELECT * FROM t") == [{"whole": 5, "day": "infinity"}]
     assert tailrace.rows(declared + "SELECT count(*) AS n FROM t") == [{"n": 1}]
-    for columns, words in [("(part BIGINT)", "cannot hold 5.7"), ("", "declare it as TEXT"), ("(x INT)", "no column x")]:
+    for columns, words in [
+        ("(part BIGINT)", "cannot hold 5.7"),
+        ("", "declare it as TEXT"),
+        ("(x INT)", "no column x"),
+    ]:
         assert words in tailrace.error(table(postgres, "t", columns) + "SELECT * FROM t")
     assert 'relation "missing" does not exist' in tailrace.error(table(postgres, "missing"))
     assert "use CREATE TABLE" in tailrace.error(table(postgres, "t").replace("TABLE", "STREAM"))
