@@ -3,14 +3,19 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+/// These bound the search. No password is longer, and no script has more.
+const MOST_BYTES: usize = 4096;
+const MOST_PLACES: usize = 10_000;
+
 /// `sql` with a star for each character of such a password, so that places in it stay true. `${NAME}` is left.
 pub fn masked(sql: &str) -> Cow<'_, str> {
     let lower = sql.to_ascii_lowercase();
     if !lower.contains("connector") {
         return sql.into();
     }
-    let in_urls = lower.match_indices("://").filter_map(|(at, _)| in_url(sql, at + "://".len()));
-    let named = lower.match_indices("password").filter_map(|(at, word)| after_name(sql, at + word.len()));
+    let ends = |word: &'static str| lower.match_indices(word).take(MOST_PLACES).map(|(at, word)| at + word.len());
+    let in_urls = ends("://").filter_map(|end| in_url(sql, end));
+    let named = ends("password").filter_map(|end| after_name(&sql[..sql.floor_char_boundary(end + MOST_BYTES)], end));
     let mut hidden = vec![false; sql.len()];
     for place in in_urls.chain(named).filter(|place| !is_variable(&sql[place.clone()])) {
         hidden[place].fill(true);
@@ -20,9 +25,6 @@ pub fn masked(sql: &str) -> Cow<'_, str> {
     }
     sql.char_indices().map(|(at, letter)| if hidden[at] && letter != '\n' { '*' } else { letter }).collect()
 }
-
-/// Longer than any password. It keeps the search linear.
-const MOST_BYTES: usize = 4096;
 
 fn is_variable(value: &str) -> bool {
     value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(|name| !name.contains('}'))

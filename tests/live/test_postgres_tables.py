@@ -101,7 +101,7 @@ JOINS = [
 ]
 
 
-@pytest.mark.parametrize("options", ["", "cache_ttl = '0s'", "cache_size = '1B'"])
+@pytest.mark.parametrize("options", ["", "cache_ttl = '0s'", "cache_size = '1KB'"])
 def test_lookups_give_what_a_join_with_the_whole_table_gives(tailrace, postgres, options):
     tag = "00000000-0000-0000-0000-00000000000a"
     postgres.sql(f"""CREATE TABLE t (id int, name text, tag uuid, code char(3), amount numeric(6, 2));
@@ -117,6 +117,12 @@ def test_lookups_give_what_a_join_with_the_whole_table_gives(tailrace, postgres,
     expected = tailrace.rows(stream + copy + queries)
     assert {row["query"] for row in expected} == set(range(len(JOINS) - 1))
     assert tailrace.rows(stream + table(postgres, "t", options=options) + queries, "--step-rows", "7") == expected
+
+
+def test_a_lookup_without_a_key_must_fit_in_the_cache(tailrace, postgres, users):
+    declared = CLICKS + table(postgres, options="cache_size = '8B'") + "INSERT INTO clicks VALUES (1, 1);"
+    assert tailrace.rows(declared + "SELECT name FROM clicks JOIN users USING (id)") == [{"name": "ann"}]
+    assert "more than its cache_size" in tailrace.error(declared + "SELECT name FROM clicks JOIN users ON n < users.id")
 
 
 def test_explain_says_what_is_fetched(tailrace, postgres, users):

@@ -98,10 +98,6 @@ impl Results {
     pub fn follows(&self) -> bool {
         self.emit.is_some()
     }
-
-    pub fn is_changes(&self) -> bool {
-        self.emit == Some(Emit::Changes)
-    }
 }
 
 impl Stream for Results {

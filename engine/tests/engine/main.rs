@@ -6,6 +6,8 @@ mod chains;
 mod flow;
 mod jobs;
 mod logs;
+#[cfg(all(feature = "postgres", feature = "server"))]
+mod pg;
 mod slt;
 mod spill;
 mod support;

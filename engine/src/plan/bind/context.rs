@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, DataFusionError, Result, SchemaError, TableReference};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, SchemaError, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
@@ -19,21 +19,22 @@ use super::names::Names;
 use super::{Resolved, leaf};
 use crate::error::Error;
 use crate::plan::compile::Compiler;
-use crate::plan::provider;
+use crate::plan::{Planner, provider};
 
 pub struct Context<'a> {
     session: &'a SessionState,
+    parameters: &'a [ScalarValue],
     relations: HashMap<String, Resolved>,
     clauses: Option<Arc<dyn RelationPlanner>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(
-        session: &'a SessionState,
+        planner: &Planner<'a>,
         relations: HashMap<String, Resolved>,
         clauses: Option<Arc<dyn RelationPlanner>>,
     ) -> Self {
-        Self { session, relations, clauses }
+        Self { session: planner.session, parameters: planner.parameters, relations, clauses }
     }
 
     pub fn sql(&self) -> SqlToRel<'_, Self> {
@@ -68,7 +69,7 @@ impl ContextProvider for Context<'_> {
             let error = Error::sql(format!("there is no table function named {name}"));
             return Err(error.suggesting(&name, functions.keys().map(String::as_str)).into());
         };
-        let compiler = Compiler::new(self.session, &[]);
+        let compiler = Compiler::new(self.session, self.parameters);
         let arguments = arguments.into_iter().map(|argument| compiler.prepare(argument, &DFSchema::empty()));
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let table = function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.session))?;

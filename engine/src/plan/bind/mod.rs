@@ -166,7 +166,7 @@ impl<'a> Binder<'a> {
             operators,
             handed_back: false.into(),
         };
-        let context = Context::new(self.planner.session, relations.found, Some(Arc::new(clauses)));
+        let context = Context::new(self.planner, relations.found, Some(Arc::new(clauses)));
         let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body)).and_then(using::untagged);
         let plan = plan.map_err(|error| located(error, &names).at(span))?;
         let spelled = plan
@@ -243,7 +243,7 @@ impl<'a> Binder<'a> {
         }
         names.fold_expr(&mut expr, self.planner.session)?;
         let schema = DFSchema::new_with_metadata(fields, Default::default())?;
-        let (span, context) = (expr.span(), Context::new(self.planner.session, HashMap::new(), None));
+        let (span, context) = (expr.span(), Context::new(self.planner, HashMap::new(), None));
         // A bare name that several relations share means the first one's, as in `ON CONFLICT DO UPDATE`.
         let _ = ast::visit_expressions_mut(&mut expr, |expr| {
             if let (ast::Expr::Identifier(ident), [(first, _), _, ..]) = (&*expr, over)
@@ -260,7 +260,7 @@ impl<'a> Binder<'a> {
 
     pub fn data_type(&self, declared: &ast::DataType) -> Result<DataType> {
         let column = ast::ColumnDef { name: "column".into(), data_type: declared.clone(), options: Vec::new() };
-        let schema = Context::new(self.planner.session, HashMap::new(), None).sql().build_schema(vec![column])?;
+        let schema = Context::new(self.planner, HashMap::new(), None).sql().build_schema(vec![column])?;
         Ok(schema.field(0).data_type().clone())
     }
 }

@@ -255,10 +255,11 @@ impl Lowering<'_> {
                 if let Some((spec, fetches)) = outside {
                     let [stream, rows] = inputs;
                     let meaning = format!("{meaning} {} {:?}", rows.rows, rows.lineage);
-                    let bound = if spec.key.is_empty() { "the table" } else { "cache_size" };
                     let planning = Planning::new(spec, vec![stream], meaning, format!("{detail}; {fetches}"));
-                    return self
-                        .add(Planning { bounded_by: Some(bound.into()), ..planning }, need.names(plan.schema()));
+                    return self.add(
+                        Planning { bounded_by: Some("cache_size".into()), ..planning },
+                        need.names(plan.schema()),
+                    );
                 }
                 let planning = Planning::new(spec, inputs.into(), meaning, detail);
                 self.add(Planning { bounded_by: Some("the table".into()), ..planning }, need.names(plan.schema()))

@@ -258,7 +258,9 @@ impl<'a> Conversation<'a> {
         let mut prepared = prepared.clone();
         if prepared.types.iter().any(|oid| UNSPECIFIED.contains(oid)) {
             let mut found = HashMap::new();
-            if let Action::Statement(sql) | Action::Declare(_, sql) = prepared.action.clone() {
+            // A table function needs the values of its arguments before any type is known.
+            let stand_ins = vec![ScalarValue::from(1_i64); prepared.types.len()];
+            if let Action::Statement(sql) | Action::Declare(_, sql) = prepared.action.clone().bound(stand_ins) {
                 let inferred = self.session.with(move |connection| connection.parameter_types(&sql)).await;
                 found = inferred.map_err(|refusal| Stop::from(refusal).placed_in(&prepared.script))?;
             }

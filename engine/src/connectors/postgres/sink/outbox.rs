@@ -22,7 +22,7 @@ const MOST_BATCHES: usize = 720;
 /// Without a database on disk, each batch holds memory or a file descriptor.
 const MOST_UNSAVED_BATCHES: usize = 32;
 /// How long a job that stops waits for the server to take a batch.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Names a batch. The token tells it from one that another copy of the database made under the same number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +114,9 @@ impl Outbox {
             |name: &str| name.split('-').next().and_then(|number| number.parse().ok()) > Some(snapshot + 1);
         let is_named = |name: &str| ledger.waiting.iter().any(|batch| batch.mark.file() == name);
         found.retain(|entry| !is_successors(&entry.relative) && !is_named(&entry.relative));
+        if saved.is_none() && !found.is_empty() {
+            tracing::warn!("a sink starts afresh, and discards the rows that its server had not taken");
+        }
         let (run, released, strays) =
             (ledger.run, ledger.waiting.len(), found.into_iter().map(|it| it.location).collect());
         *self.queue.lock() = Queue { ledger, saved, released, strays, ..Queue::default() };

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use futures::StreamExt;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::selection::{Selection, Wanted, next_rows};
@@ -23,14 +24,14 @@ pub struct TableLookups {
 
 impl TableLookups {
     /// `key` are positions among the wanted columns.
-    pub fn start(wanted: Wanted, key: Vec<usize>) -> Result<Self> {
+    pub fn start(wanted: Wanted, key: Vec<usize>, cache_bytes: usize) -> Result<Self> {
         let ((requests, mut asked), (answer, answers)) = (unbounded_channel::<Vec<ArrayRef>>(), channel());
         let failures = answer.clone();
         let work = async move || {
             let (mut retries, mut open) = (Retries::new(&wanted.server), None);
             while let Some(keys) = asked.recv().await {
                 let rows = loop {
-                    match fetch(&wanted, &mut open, &key, &keys).await {
+                    match fetch(&wanted, &mut open, &key, &keys, cache_bytes).await {
                         Ok(rows) => break rows,
                         Err(fault) => retries.after(fault).await?,
                     }
@@ -66,6 +67,7 @@ async fn fetch(
     open: &mut Option<Selection>,
     key: &[usize],
     keys: &[ArrayRef],
+    cache_bytes: usize,
 ) -> Result<Vec<RecordBatch>, Fault> {
     let selection = match open.take().filter(|selection| !selection.connection.client.is_closed()) {
         Some(selection) => selection,
@@ -87,8 +89,13 @@ async fn fetch(
         );
     }
     let all = selection.connection.client.query_typed_raw(&query, parameters).await?;
-    let (mut all, mut batches) = (Box::pin(all.fuse()), Vec::new());
+    let (mut all, mut batches, mut bytes) = (Box::pin(all.fuse()), Vec::new(), 0);
     while let rows @ [_, ..] = &next_rows(all.as_mut()).await?[..] {
+        bytes += rows.iter().map(Row::raw_size_bytes).sum::<usize>();
+        if key.is_empty() && bytes > cache_bytes {
+            let error = Error::limit("this lookup needs all of it, which is more than its cache_size");
+            return Err(error.with_hint("join on one of its columns with =, or raise cache_size").into());
+        }
         batches.push(wanted.batch(rows)?);
     }
     *open = Some(selection);

@@ -105,6 +105,6 @@ impl Keyed for PostgresTable {
     }
 
     fn lookups(&self, columns: &[usize], key: &[usize]) -> Result<Box<dyn Lookups>> {
-        Ok(Box::new(TableLookups::start(self.wanted(columns)?, key.to_vec())?))
+        Ok(Box::new(TableLookups::start(self.wanted(columns)?, key.to_vec(), self.caching.bytes)?))
     }
 }
