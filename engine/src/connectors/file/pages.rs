@@ -9,7 +9,7 @@ use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
@@ -44,6 +44,27 @@ impl<'a> GroupPages<'a> {
             }
         }
         Ok(Self { file: Arc::new(Fetched { file: file.clone(), parts }), metadata, group })
+    }
+
+    /// Into how many runs of rows it is worth cutting. Each must decode the dictionaries and a page of each column anew.
+    pub fn most_parts(&self, mask: &ProjectionMask) -> u64 {
+        let (mut whole, mut again) = (0.0, 1.0);
+        for (_, chunk) in self.group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)) {
+            let dictionary = chunk.dictionary_page_offset().map_or(0, |start| chunk.data_page_offset().abs_diff(start));
+            whole += chunk.compressed_size() as f64;
+            again += dictionary as f64 + chunk.compressed_size() as f64 * self.page_share(chunk).unwrap_or(1.0);
+        }
+        (whole / (3.0 * again)) as u64
+    }
+
+    /// The share of the rows that is in the first page, where pages can be skipped without decoding them.
+    fn page_share(&self, chunk: &ColumnChunkMetaData) -> Option<f64> {
+        (chunk.column_descr().max_rep_level() == 0).then_some(())?;
+        let mut pages = SerializedPageReader::new(self.file.clone(), chunk, self.num_rows(), None).ok()?;
+        if pages.peek_next_page().ok()??.is_dict {
+            pages.skip_next_page().ok()?;
+        }
+        Some(pages.peek_next_page().ok()??.num_levels?.max(1) as f64 / self.num_rows() as f64)
     }
 }
 

@@ -162,7 +162,7 @@ impl Parquet {
             let (scan, start, end) = (scan.clone(), first, first.saturating_add(size));
             if end > passed.max(start) && outside.as_ref().is_none_or(|outside| !outside[group]) {
                 let bytes = scan.portion_of(end - start, scan.row_bytes(group));
-                let work = move || Lane::new(scan, group, start..end, passed.max(start))?.next();
+                let work = move || scan.group_steps(group, start, passed.max(start)..end);
                 if is_small { steps.extend(work()?) } else { steps.push(Step::work(bytes, work)) }
             }
             first = end;
@@ -242,16 +242,39 @@ impl Scan {
         bytes.sum::<usize>().max(8)
     }
 
+    /// Decodes `rows` of the row group that starts at row `first`. A large one is decoded in parts side by side.
+    fn group_steps(self: Arc<Self>, group: usize, first: u64, rows: Range<u64>) -> Result<Vec<Step>> {
+        let (count, row_bytes, parquet) = (rows.end - rows.start, self.row_bytes(group), &self.parquet);
+        let mut parts = count.saturating_mul(row_bytes as u64) / (self.portion.bytes as u64 / 2).max(1);
+        if parts > 2 && self.portion.pool.threads() > 1 && parquet.file.is_local() {
+            let mask = ProjectionMask::roots(parquet.metadata.parquet_schema(), self.read.iter().copied());
+            parts =
+                parts.min(GroupPages::new(&parquet.file, parquet.metadata.metadata(), group, &mask)?.most_parts(&mask));
+        } else {
+            parts = 1;
+        }
+        if parts < 2 {
+            return Lane::new(self, group, first, rows)?.next();
+        }
+        let size = count.div_ceil(parts);
+        let part = |start: u64| {
+            let (scan, end) = (self.clone(), rows.end.min(start + size));
+            Step::work(self.portion_of(size, row_bytes), move || Lane::new(scan, group, first, start..end)?.next())
+        };
+        Ok(rows.clone().step_by(size as usize).map(part).collect())
+    }
+
     /// How many bytes the next work on a row group decodes, when `rows` of it are left.
     fn portion_of(&self, rows: u64, row_bytes: usize) -> usize {
         rows.saturating_mul(row_bytes as u64).min(self.portion.bytes as u64) as usize
     }
 }
 
-/// A row group that is being decoded.
+/// Rows of a row group that are being decoded.
 struct Lane {
     scan: Arc<Scan>,
     group: usize,
+    /// From the first row of the group to the last that is wanted.
     rows: Range<u64>,
     passed: u64,
     row_bytes: usize,
@@ -260,7 +283,8 @@ struct Lane {
 }
 
 impl Lane {
-    fn new(scan: Arc<Scan>, group: usize, rows: Range<u64>, passed: u64) -> Result<Self> {
+    fn new(scan: Arc<Scan>, group: usize, first: u64, wanted: Range<u64>) -> Result<Self> {
+        let (rows, passed) = (first..wanted.end, wanted.start);
         let (parquet, row_bytes) = (&scan.parquet, scan.row_bytes(group));
         let batch_rows = (scan.portion.bytes / row_bytes).clamp(256, BATCH_ROWS / 2);
         let left = (passed - rows.start) as usize..(rows.end - rows.start) as usize;

@@ -136,6 +136,23 @@ fn snappy_pages_read_like_uncompressed_ones() {
 }
 
 #[test]
+fn a_large_row_group_is_read_in_parts() {
+    let batch =
+        RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..30_001)) as ArrayRef)]).unwrap();
+    let properties =
+        WriterProperties::builder().set_dictionary_enabled(false).set_data_page_row_count_limit(1000).build();
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    let folder = Folder::of("a.parquet", writer.into_inner().unwrap());
+    let mut reader = folder.open(|_| {}).unwrap();
+    let first = next(&mut *reader, 0, 1234).unwrap().unwrap();
+    let mut resumed = folder.open(|request| request.position = Some(reader.position())).unwrap();
+    let rest = drain(&mut *reader).unwrap();
+    assert_eq!(drain(&mut *resumed).unwrap(), rest);
+    assert_eq!([first, rest].concat(), render(&batch));
+}
+
+#[test]
 fn damaged_snappy_is_refused() {
     use crate::connectors::file::snappy::decompress;
     // Twenty letters, nine bytes from two back, three from 29 back with a long offset, and twenty letters.
