@@ -52,3 +52,56 @@ fn mutated_files_never_cause_an_internal_error() {
         assert!(!matches!(folder.try_rows(), Err(Error::Internal(_))), "{}", bytes.escape_ascii());
     }
 }
+
+#[test]
+fn long_mutated_text_parses_the_same_wherever_it_is_cut() {
+    let mut random = StdRng::seed_from_u64(4);
+    let mut lines = |_| {
+        let mut bytes = "id,name,note\n".as_bytes().to_vec();
+        bytes.extend("12345,\"a, \"\"b\"\"\",some words\r\n-7,,\"\"\n".repeat(130).bytes());
+        for _ in 0..6 {
+            let at = random.random_range(100..bytes.len());
+            bytes[at] = *b"\"\\,\r\n \xff".choose(&mut random).unwrap();
+        }
+        exercise(&bytes)
+    };
+    assert!((0..15).map(&mut lines).sum::<usize>() > 1000);
+}
+
+/// Elements of every kind, which are mostly short.
+fn snappy_elements(random: &mut StdRng) -> Vec<u8> {
+    let (mut elements, mut total) = (vec![], 0);
+    while total < 300 {
+        let longest = *[4, 16, 64].choose(random).unwrap();
+        let (mut length, offset) = (random.random_range(1..=longest), random.random_range(1..=total.max(1)));
+        match if total == 0 { 0 } else { random.random_range(0..5) } {
+            0 | 1 => {
+                elements.extend(if length > 60 { vec![60 << 2, length - 1] } else { vec![(length - 1) << 2] });
+                elements.extend((0..length).map(|_| random.random::<u8>()));
+            }
+            2 => {
+                length = 4 + length % 8;
+                elements.extend([((offset >> 8) as u8) << 5 | (length - 4) << 2 | 1, offset as u8]);
+            }
+            3 => elements.extend([(length - 1) << 2 | 2, offset as u8, (offset >> 8) as u8]),
+            _ => elements.extend([(length - 1) << 2 | 3, offset as u8, (offset >> 8) as u8, 0, 0]),
+        }
+        total += usize::from(length);
+    }
+    [vec![total as u8 | 0x80, (total >> 7) as u8], elements].concat()
+}
+
+#[test]
+fn mutated_snappy_decompresses_as_in_plain_code() {
+    use crate::connectors::file::snappy::exercise;
+    let (mut random, mut refused) = (StdRng::seed_from_u64(5), 0);
+    for _ in 0..1500 {
+        let mut bytes = snappy_elements(&mut random);
+        assert!(exercise(&bytes));
+        let at = random.random_range(0..bytes.len());
+        bytes[at] = random.random();
+        refused += usize::from(!exercise(&bytes));
+        exercise(&bytes[..at]);
+    }
+    assert!(refused > 200, "{refused}");
+}

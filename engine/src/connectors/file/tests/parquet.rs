@@ -164,7 +164,4 @@ fn damaged_snappy_is_refused() {
     for (at, byte) in [(0, 51), (0, 53), (0, 0xff), (23, 0), (23, 21), (25, 30), (28, 0xff)] {
         assert_eq!(changed(at, byte), None, "{at}");
     }
-    for (at, byte) in (1..whole.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
-        assert!(changed(at, byte).is_none_or(|plain| plain.len() == 53));
-    }
 }

@@ -3,8 +3,14 @@
 //! In a column of numbers, literals and copies of a few bytes follow each other in no order that a processor could
 //! predict. So both kinds go through one path without a branch.
 
+#[cfg(any(test, fuzzing))]
+mod exercise;
+
 use std::hint::select_unpredictable;
 use std::ptr;
+
+#[cfg(any(test, fuzzing))]
+pub use self::exercise::exercise;
 
 /// The most that one copy gives.
 const LONGEST_COPY: usize = 64;
