@@ -8,6 +8,8 @@ pub struct Chains {
     heads: Vec<u32>,
     /// By slot: the one before and the one after.
     links: Vec<[u32; 2]>,
+    /// Some list has had more than one slot.
+    pub has_shared: bool,
 }
 
 impl Chains {
@@ -24,6 +26,7 @@ impl Chains {
         self.links[slot as usize] = [ABSENT, next];
         if next != ABSENT {
             self.links[next as usize][0] = slot;
+            self.has_shared = true;
         }
     }
 
@@ -47,11 +50,16 @@ impl Chains {
         slots.iter().rev().for_each(|&slot| self.link(key, slot));
     }
 
+    /// The first slot of `key`, or [`ABSENT`].
+    #[inline]
+    pub fn head(&self, key: u32) -> u32 {
+        self.heads.get(key as usize).copied().unwrap_or(ABSENT)
+    }
+
     #[inline]
     pub fn iter(&self, key: u32) -> impl Iterator<Item = u32> + '_ {
         let present = |slot: u32| (slot != ABSENT).then_some(slot);
-        let first = self.heads.get(key as usize).copied().and_then(present);
-        std::iter::successors(first, move |&slot| present(self.links[slot as usize][1]))
+        std::iter::successors(present(self.head(key)), move |&slot| present(self.links[slot as usize][1]))
     }
 
     pub fn bytes(&self) -> usize {

@@ -79,6 +79,12 @@ impl Keys {
         idle
     }
 
+    /// Forgets all keys at once. Whatever used them must be cleared too.
+    pub fn clear(&mut self) {
+        self.table.clear();
+        (self.users, self.idle) = Default::default();
+    }
+
     /// The length that vectors addressed by key need.
     pub fn end(&self) -> usize {
         self.table.slots.end()
@@ -104,6 +110,8 @@ pub struct Kept {
     names: Vec<String>,
     rows: Rows,
     keys: Vec<u32>,
+    /// Some row has had more than one copy.
+    pub has_copies: bool,
 }
 
 impl Kept {
@@ -118,7 +126,7 @@ impl Kept {
             false => Rows::Plain(RowStore::new(types)?),
         };
         let names = columns.iter().map(|&column| input.field(column).name().clone()).collect();
-        Ok(Self { columns, names, rows, keys: Vec::new() })
+        Ok(Self { columns, names, rows, keys: Vec::new(), has_copies: false })
     }
 
     #[inline]
@@ -210,6 +218,7 @@ impl Kept {
         let Rows::Counted(set, counts) = &mut self.rows else { return 0 };
         set.rows.slots.touch(slot);
         counts[slot as usize] += weight;
+        self.has_copies |= !matches!(counts[slot as usize], 0 | 1);
         counts[slot as usize] - weight
     }
 
@@ -234,6 +243,18 @@ impl Kept {
             Rows::Counted(set, counts) => {
                 counts[slot as usize] = 0;
                 set.remove(slot);
+            }
+        }
+    }
+
+    /// Forgets all rows at once, along with [their keys](Keys::clear).
+    pub fn clear(&mut self) {
+        self.keys = Vec::new();
+        match &mut self.rows {
+            Rows::Plain(store) => store.clear(),
+            Rows::Counted(set, counts) => {
+                *counts = Vec::new();
+                set.clear();
             }
         }
     }
@@ -273,6 +294,7 @@ impl Kept {
         let slots = self.insert_columns(rows.columns.drain(..self.columns.len()).collect(), row_keys.to_vec(), keys)?;
         if let Rows::Counted(_, counts) = &mut self.rows {
             slots.iter().zip(&restored_integers(rows)?).for_each(|(&slot, &count)| counts[slot as usize] = count);
+            self.has_copies |= slots.iter().any(|&slot| counts[slot as usize] != 1);
         }
         self.slots().adopt(&slots, &rows.ids);
         Ok(slots)

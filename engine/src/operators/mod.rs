@@ -6,6 +6,7 @@ pub mod aging;
 pub mod call;
 mod chains;
 mod closing;
+mod held;
 pub mod join;
 mod kept;
 mod late;

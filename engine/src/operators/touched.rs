@@ -22,6 +22,12 @@ impl Touched {
         self.slots.pop().inspect(|&slot| self.is_listed[slot as usize] = false)
     }
 
+    /// The slot that comes off after so many others.
+    #[inline]
+    pub fn ahead(&self, others: usize) -> Option<u32> {
+        self.slots.iter().rev().nth(others).copied()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }

@@ -222,12 +222,18 @@ pub(super) const INLINE: usize = 12;
 
 impl BytesBuilder {
     pub fn new(rows: usize, long_bytes: usize) -> Self {
-        Self { views: Vec::with_capacity(rows), full: Vec::new(), filling: Vec::with_capacity(long_bytes.min(1 << 30)) }
+        Self::sharing(Vec::new(), rows, long_bytes)
     }
 
+    /// Its buffers begin with `shared`.
+    pub fn sharing(shared: Vec<arrow::buffer::Buffer>, rows: usize, long_bytes: usize) -> Self {
+        Self { views: Vec::with_capacity(rows), full: shared, filling: Vec::with_capacity(long_bytes.min(1 << 30)) }
+    }
+
+    /// `view` holds its value, or points into a shared buffer.
     #[inline]
-    pub fn push_inline(&mut self, view: u128) {
-        debug_assert!(view as u32 as usize <= INLINE);
+    pub fn push_view(&mut self, view: u128) {
+        debug_assert!(view as u32 as usize <= INLINE || ((view >> 64) as u32 as usize) < self.full.len());
         self.views.push(view);
     }
 
@@ -244,7 +250,7 @@ impl BytesBuilder {
         if !self.filling.is_empty() {
             self.full.push(self.filling.into());
         }
-        // SAFETY: each view is an inline one from a valid array, or was made above for bytes in these buffers.
+        // SAFETY: each view is an inline one from a valid array, or was made for bytes in these buffers.
         Values::Bytes(unsafe { BinaryViewArray::new_unchecked(self.views.into(), self.full, None) })
     }
 }

@@ -1,10 +1,11 @@
 //! A column of any type whose values are written and read by slot.
 
-use arrow::array::{ArrayRef, make_view};
+use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
-use super::cells::{BytesBuilder, Cell, Cells, Codec, Form, INLINE, Values};
+use super::arena::Arena;
+use super::cells::{Cell, Cells, Codec, Form, Values};
 use super::prefetch;
 use crate::error::Result;
 
@@ -13,6 +14,8 @@ use crate::error::Result;
 pub struct Column {
     codec: Codec,
     valid: Vec<bool>,
+    /// How many of `valid` are false.
+    nulls: usize,
     stored: Stored,
 }
 
@@ -23,74 +26,13 @@ enum Stored {
     Bytes(Arena),
 }
 
-/// Short values lie in their view, as in Arrow. A long one's view holds its length and its offset in `long`.
-#[derive(Debug, Default)]
-struct Arena {
-    views: Vec<[u8; 16]>,
-    long: Vec<u8>,
-    garbage: usize,
-}
-
-#[inline]
-fn extent(view: &[u8; 16]) -> (usize, usize) {
-    let view = u128::from_le_bytes(*view);
-    (view as u32 as usize, (view >> 64) as usize)
-}
-
-fn long_view(length: usize, offset: usize) -> [u8; 16] {
-    (length as u128 | (offset as u128) << 64).to_le_bytes()
-}
-
-impl Arena {
-    #[inline]
-    fn get(&self, slot: usize) -> &[u8] {
-        let view = &self.views[slot];
-        let (length, offset) = extent(view);
-        if length <= INLINE { &view[4..4 + length] } else { &self.long[offset..offset + length] }
-    }
-
-    #[inline]
-    fn put(&mut self, slot: usize, value: &[u8]) {
-        let (old_length, _) = extent(&self.views[slot]);
-        self.views[slot] = if value.len() <= INLINE {
-            make_view(value, 0, 0).to_le_bytes()
-        } else {
-            self.long.extend_from_slice(value);
-            long_view(value.len(), self.long.len() - value.len())
-        };
-        if old_length > INLINE {
-            self.garbage += old_length;
-            // Counting the views too keeps the cost of the scan in proportion to the garbage.
-            if self.garbage > self.long.len() / 2 + 4 * self.views.len() + 4096 {
-                self.compact();
-            }
+impl Stored {
+    fn new(form: Form) -> Self {
+        match form {
+            Form::Word => Self::Words(Vec::new()),
+            Form::Wide => Self::Wide(Vec::new()),
+            Form::Bytes => Self::Bytes(Arena::default()),
         }
-    }
-
-    #[cold]
-    fn compact(&mut self) {
-        let mut kept = Vec::with_capacity(self.long.len() - self.garbage);
-        for view in &mut self.views {
-            let (length, offset) = extent(view);
-            if length > INLINE {
-                *view = long_view(length, kept.len());
-                kept.extend_from_slice(&self.long[offset..offset + length]);
-            }
-        }
-        (self.long, self.garbage) = (kept, 0);
-    }
-
-    fn read(&self, slots: &[u32]) -> Values {
-        let view = |slot: u32| self.views.get(slot as usize).unwrap_or(&[0; 16]);
-        let long_lengths = slots.iter().map(|&slot| extent(view(slot)).0).filter(|&length| length > INLINE);
-        let mut builder = BytesBuilder::new(slots.len(), if self.long.is_empty() { 0 } else { long_lengths.sum() });
-        for &slot in slots {
-            match extent(view(slot)) {
-                (length, offset) if length > INLINE => builder.push_long(&self.long[offset..offset + length]),
-                _ => builder.push_inline(u128::from_le_bytes(*view(slot))),
-            }
-        }
-        builder.finish()
     }
 }
 
@@ -105,12 +47,8 @@ fn gather<T: Copy + Default>(values: &[T], slots: &[u32]) -> Vec<T> {
 impl Column {
     pub fn new(data_type: &DataType) -> Result<Self> {
         let codec = Codec::new(data_type)?;
-        let stored = match codec.form {
-            Form::Word => Stored::Words(Vec::new()),
-            Form::Wide => Stored::Wide(Vec::new()),
-            Form::Bytes => Stored::Bytes(Arena::default()),
-        };
-        Ok(Self { codec, valid: Vec::new(), stored })
+        let stored = Stored::new(codec.form);
+        Ok(Self { codec, valid: Vec::new(), nulls: 0, stored })
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -125,11 +63,12 @@ impl Column {
     #[inline]
     fn grow(&mut self, end: usize) {
         if end > self.valid.len() {
+            self.nulls += end - self.valid.len();
             self.valid.resize(end, false);
             match &mut self.stored {
                 Stored::Words(words) => words.resize(end, 0),
                 Stored::Wide(wide) => wide.resize(end, 0),
-                Stored::Bytes(arena) => arena.views.resize(end, [0; 16]),
+                Stored::Bytes(arena) => arena.grow(end),
             }
         }
     }
@@ -137,7 +76,7 @@ impl Column {
     #[inline]
     pub fn get(&self, slot: u32) -> Cell<'_> {
         let slot = slot as usize;
-        if !self.valid.get(slot).is_some_and(|&valid| valid) {
+        if slot >= self.valid.len() || (self.nulls > 0 && !self.valid[slot]) {
             return Cell::Null;
         }
         match &self.stored {
@@ -148,13 +87,16 @@ impl Column {
     }
 
     /// Asks for these slots to be brought into the cache, ahead of a loop that would wait for each in turn.
+    #[inline]
     pub fn prefetch(&self, slots: &[u32]) {
         for slot in slots.iter().map(|&slot| slot as usize) {
-            prefetch(&self.valid, slot);
+            if self.nulls > 0 {
+                prefetch(&self.valid, slot);
+            }
             match &self.stored {
                 Stored::Words(words) => prefetch(words, slot),
                 Stored::Wide(wide) => prefetch(wide, slot),
-                Stored::Bytes(arena) => prefetch(&arena.views, slot),
+                Stored::Bytes(arena) => arena.prefetch(slot),
             }
         }
     }
@@ -164,7 +106,7 @@ impl Column {
     pub fn put(&mut self, slot: u32, cell: Cell<'_>) {
         let slot = slot as usize;
         self.grow(slot + 1);
-        self.valid[slot] = cell != Cell::Null;
+        self.set_valid(slot, !matches!(cell, Cell::Null));
         match (&mut self.stored, cell) {
             (Stored::Words(words), Cell::Word(word)) => words[slot] = word,
             (Stored::Wide(wide), Cell::Wide(value)) => wide[slot] = value,
@@ -179,9 +121,24 @@ impl Column {
         self.put(slot, Cell::Null);
     }
 
-    /// Whether a value that is no longer wanted holds memory until it is cleared.
-    pub(super) fn holds_long_values(&self) -> bool {
-        matches!(&self.stored, Stored::Bytes(arena) if !arena.long.is_empty())
+    #[inline]
+    fn set_valid(&mut self, slot: usize, valid: bool) {
+        if self.nulls > 0 || !valid {
+            let was_valid = std::mem::replace(&mut self.valid[slot], valid);
+            self.nulls = self.nulls + usize::from(was_valid) - usize::from(valid);
+        }
+    }
+
+    /// Frees the memory of a value that will not be read again.
+    #[inline]
+    pub(super) fn release(&mut self, slot: u32) {
+        if let Stored::Bytes(arena) = &mut self.stored {
+            arena.release(slot as usize);
+        }
+    }
+
+    pub fn clear_all(&mut self) {
+        (self.valid, self.nulls, self.stored) = (Vec::new(), 0, Stored::new(self.codec.form));
     }
 
     pub fn copy(&mut self, from: u32, to: u32) {
@@ -203,14 +160,16 @@ impl Column {
         match (&mut self.stored, &cells.values) {
             (Stored::Words(target), Values::Words(words)) => scatter(target, slots, words),
             (Stored::Wide(target), Values::Wide(wide)) => scatter(target, slots, wide),
-            _ => {
-                slots.iter().enumerate().for_each(|(row, &slot)| self.put(slot, cells.get(row)));
-                return Ok(());
-            }
+            (Stored::Bytes(arena), Values::Bytes(bytes)) => arena.write(slots, bytes, cells.nulls.as_ref()),
+            _ => unreachable!("a column stores the form that its codec gives"),
         }
         match &cells.nulls {
-            None => slots.iter().for_each(|&slot| self.valid[slot as usize] = true),
-            Some(nulls) => slots.iter().zip(nulls).for_each(|(&slot, valid)| self.valid[slot as usize] = valid),
+            None if self.nulls == 0 => {}
+            None => {
+                let was_null = |slot: &&u32| !std::mem::replace(&mut self.valid[**slot as usize], true);
+                self.nulls -= slots.iter().filter(was_null).count();
+            }
+            Some(nulls) => slots.iter().zip(nulls).for_each(|(&slot, valid)| self.set_valid(slot as usize, valid)),
         }
         Ok(())
     }
@@ -222,8 +181,10 @@ impl Column {
             Stored::Bytes(arena) => arena.read(slots),
         };
         let is_valid = |row: usize| self.valid.get(slots[row] as usize).is_some_and(|&valid| valid);
-        let nulls = NullBuffer::new(BooleanBuffer::collect_bool(slots.len(), is_valid));
-        self.codec.decode(Cells { values, nulls: Some(nulls) })
+        let end = self.valid.len() as u32;
+        let any_null = self.nulls > 0 || slots.iter().fold(false, |any, &slot| any | (slot >= end));
+        let nulls = any_null.then(|| NullBuffer::new(BooleanBuffer::collect_bool(slots.len(), is_valid)));
+        self.codec.decode(Cells { values, nulls })
     }
 
     pub fn bytes(&self) -> usize {
@@ -231,7 +192,7 @@ impl Column {
             + match &self.stored {
                 Stored::Words(words) => 8 * words.capacity(),
                 Stored::Wide(wide) => 16 * wide.capacity(),
-                Stored::Bytes(arena) => 16 * arena.views.capacity() + arena.long.capacity(),
+                Stored::Bytes(arena) => arena.bytes(),
             }
     }
 }

@@ -40,7 +40,8 @@ impl Default for Index {
 impl Index {
     #[inline(always)]
     pub fn tag(&self, key: &[u64]) -> u32 {
-        (fold(key.iter().fold(self.seed, |hash, word| fold(hash ^ word))) >> 32) as u32
+        let hash = key.iter().fold(self.seed, |hash, word| fold(hash ^ word));
+        (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32
     }
 
     #[inline(always)]
@@ -90,10 +91,12 @@ impl Index {
         }
     }
 
-    /// Makes room for `keys` keys in all. At most half full, probes stay short.
+    /// Makes room for `keys` keys in all. At most half full, probes stay short. While it fits the nearer caches it is
+    /// emptier still, as a probe's time then goes in the branch that a collision mispredicts.
     pub fn reserve(&mut self, keys: usize) {
-        if 2 * keys > self.entries.len() {
-            let old = std::mem::replace(&mut self.entries, vec![EMPTY; (2 * keys).next_power_of_two()]);
+        let wanted = (2 * keys).max((4 * keys).min(1 << 16));
+        if wanted > self.entries.len() {
+            let old = std::mem::replace(&mut self.entries, vec![EMPTY; wanted.next_power_of_two()]);
             old.iter()
                 .filter(|&&entry| entry != EMPTY)
                 .for_each(|&entry| self.insert((entry >> 32) as u32, entry as u32));

@@ -26,9 +26,33 @@ impl SortKey {
 
     #[inline]
     pub fn compare(&self, left: Cell<'_>, right: Cell<'_>) -> Ordering {
-        let null = left == Cell::Null || right == Cell::Null;
-        let reversed = if null { !self.options.nulls_first } else { self.options.descending };
-        if reversed { right.cmp(&left) } else { left.cmp(&right) }
+        let (ordering, reversed) = match (left, right) {
+            (Cell::Word(left), Cell::Word(right)) => (left.cmp(&right), self.options.descending),
+            (Cell::Null, _) | (_, Cell::Null) => (left.cmp(&right), !self.options.nulls_first),
+            _ => (left.cmp(&right), self.options.descending),
+        };
+        if reversed { ordering.reverse() } else { ordering }
+    }
+
+    /// A word that never falls along this order. Different values may share one.
+    #[inline]
+    pub fn lead(&self, cell: Cell<'_>) -> i64 {
+        let word = match cell {
+            Cell::Null => return if self.options.nulls_first { i64::MIN } else { i64::MAX },
+            Cell::Word(word) => word,
+            Cell::Wide(wide) => wide.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+            Cell::Bytes(bytes) => {
+                i64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))) ^ i64::MIN
+            }
+        };
+        if self.options.descending { !word } else { word }
+    }
+
+    pub fn leads(&self, cells: &Cells, rows: usize) -> Vec<i64> {
+        match cells.words() {
+            Some(words) if cells.nulls.is_none() => words.iter().map(|&word| self.lead(Cell::Word(word))).collect(),
+            _ => (0..rows).map(|row| self.lead(cells.get(row))).collect(),
+        }
     }
 }
 
@@ -45,7 +69,7 @@ impl RowStore {
 
     /// Keeps `rows` rows, and gives their slots.
     pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let slots: Vec<u32> = (0..rows).map(|_| self.slots.allocate()).collect();
+        let slots = self.slots.allocate_many(rows);
         self.columns.iter_mut().zip(columns).try_for_each(|(column, array)| column.write(&slots, array))?;
         Ok(slots)
     }
@@ -63,8 +87,13 @@ impl RowStore {
 
     #[inline]
     pub fn remove(&mut self, slot: u32) {
-        self.columns.iter_mut().filter(|column| column.holds_long_values()).for_each(|column| column.clear(slot));
+        self.columns.iter_mut().for_each(|column| column.release(slot));
         self.slots.free(slot);
+    }
+
+    pub fn clear(&mut self) {
+        self.columns.iter_mut().for_each(Column::clear_all);
+        self.slots.clear();
     }
 
     /// The rows in `slots`; [`ABSENT`] gives a row of NULLs.
@@ -163,6 +192,11 @@ impl RowSet {
             self.index.remove(self.tags[slot as usize], slot);
             self.rows.remove(slot);
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.rows.clear();
+        (self.index, self.tags) = Default::default();
     }
 
     pub fn bytes(&self) -> usize {

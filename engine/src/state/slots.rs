@@ -7,14 +7,25 @@ pub const ABSENT: u32 = u32::MAX;
 #[derive(Debug, Default)]
 pub struct Slots {
     end: u32,
-    free: Vec<u32>,
+    used: u32,
     live: Vec<u64>,
+    /// The words of `live` that have a free slot. One is used up before the next, so new entries lie together.
+    open: Vec<u32>,
     /// One bit a slot: the row saved under its id is still true. Empty until something is saved.
     clean: Vec<u64>,
     /// Each slot's id in the snapshot; 0 for none.
     ids: Vec<u64>,
     /// The ids of freed slots.
     removed: Vec<u64>,
+}
+
+/// The entry of `slot`, making room for it.
+#[inline]
+pub fn entry<T: Default>(entries: &mut Vec<T>, slot: u32) -> &mut T {
+    if slot as usize >= entries.len() {
+        entries.resize_with(slot as usize + 1, T::default);
+    }
+    &mut entries[slot as usize]
 }
 
 fn bit(slot: u32) -> (usize, u64) {
@@ -33,24 +44,58 @@ impl Slots {
     /// A slot that is not in use. It counts as changed.
     #[inline]
     pub fn allocate(&mut self) -> u32 {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            if self.end.is_multiple_of(64) {
-                self.live.push(0);
-            }
-            self.end += 1;
-            self.end - 1
-        });
-        let (word, mask) = bit(slot);
-        self.live[word] |= mask;
+        let word = self.open_word();
+        let live = &mut self.live[word as usize];
+        let slot = 64 * word + live.trailing_ones();
+        *live |= *live + 1;
+        if *live == u64::MAX {
+            self.open.pop();
+        }
+        (self.end, self.used) = (self.end.max(slot + 1), self.used + 1);
         slot
+    }
+
+    pub fn allocate_many(&mut self, count: usize) -> Vec<u32> {
+        let mut slots = Vec::with_capacity(count);
+        while slots.len() < count {
+            let word = self.open_word();
+            if self.live[word as usize] != 0 || count - slots.len() < 64 {
+                slots.push(self.allocate());
+                continue;
+            }
+            self.live[word as usize] = u64::MAX;
+            self.open.pop();
+            slots.extend(64 * word..64 * word + 64);
+            (self.end, self.used) = (self.end.max(64 * word + 64), self.used + 64);
+        }
+        slots
+    }
+
+    #[inline]
+    fn open_word(&mut self) -> u32 {
+        if self.open.is_empty() {
+            self.open.push(self.live.len() as u32);
+            self.live.push(0);
+        }
+        self.open[self.open.len() - 1]
+    }
+
+    /// Frees every slot, and begins again at 0.
+    pub fn clear(&mut self) {
+        let mut removed = std::mem::take(&mut self.removed);
+        removed.extend(self.ids.iter().filter(|&&id| id != 0));
+        *self = Self { removed, ..Self::default() };
     }
 
     #[inline]
     pub fn free(&mut self, slot: u32) {
         debug_assert!(self.is_live(slot));
         let (word, mask) = bit(slot);
+        if self.live[word] == u64::MAX {
+            self.open.push(word as u32);
+        }
         self.live[word] &= !mask;
-        self.free.push(slot);
+        self.used -= 1;
         self.touch(slot);
         if let Some(id) = self.ids.get_mut(slot as usize).filter(|id| **id != 0) {
             self.removed.push(std::mem::take(id));
@@ -98,7 +143,7 @@ impl Slots {
 
     /// How many slots are in use.
     pub fn len(&self) -> usize {
-        self.end as usize - self.free.len()
+        self.used as usize
     }
 
     pub fn is_empty(&self) -> bool {
@@ -111,7 +156,7 @@ impl Slots {
     }
 
     pub fn bytes(&self) -> usize {
-        4 * self.free.capacity()
+        4 * self.open.capacity()
             + 8 * (self.live.capacity() + self.clean.capacity() + self.ids.capacity() + self.removed.capacity())
     }
 

@@ -1,135 +1,294 @@
-//! Slots in an order that the caller defines, cheap both for three of them and for ten million.
+//! Entries in an order that the caller defines, cheap both for three of them and for ten million.
 
 use std::cmp::Ordering;
 
-const BLOCK: usize = 512;
+use super::prefetch;
 
-/// One sorted vector, split into blocks once it grows. Each search takes `against`, which compares a kept slot with
-/// the one sought.
+const BLOCK: usize = 512;
+/// How many entries around a [`Finger`] are looked at before all are.
+const NEAR: usize = 16;
+
+/// Up to `FEW` entries lie in place. More are one sorted vector, split into blocks once it grows. Each search takes
+/// `against`, which compares a kept entry with the one sought.
 #[derive(Debug, Clone)]
-pub enum SortedSlots {
-    Flat(Vec<u32>),
-    /// No block is empty. Boxed to keep the common case small.
-    Blocks(Box<(Vec<Vec<u32>>, usize)>),
+pub enum Sorted<T, const FEW: usize> {
+    Few(u8, [T; FEW]),
+    Flat(Vec<T>),
+    /// There are several, and none is empty. Boxed to keep the common case small.
+    Blocks(Box<(Vec<Vec<T>>, usize)>),
 }
 
-impl Default for SortedSlots {
-    fn default() -> Self {
-        Self::Flat(Vec::new())
+pub type SortedSlots = Sorted<u32, 7>;
+
+impl SortedSlots {
+    pub const EMPTY: Self = Self::Few(0, [0; 7]);
+}
+
+/// A slot, beside a word that orders it without a look at its row.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C, packed(4))]
+pub struct Tagged {
+    word: i64,
+    pub slot: u32,
+}
+
+impl Tagged {
+    #[inline]
+    pub fn new(word: i64, slot: u32) -> Self {
+        Self { word, slot }
+    }
+
+    #[inline]
+    pub fn word(self) -> i64 {
+        self.word
     }
 }
 
-impl SortedSlots {
-    fn blocks(&self) -> &[Vec<u32>] {
+/// Where the last search ended. Any value is safe, and one near the next answer saves most of the search.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Finger {
+    block: usize,
+    position: usize,
+}
+
+impl<T: Copy + Default, const FEW: usize> Default for Sorted<T, FEW> {
+    fn default() -> Self {
+        Self::Few(0, [T::default(); FEW])
+    }
+}
+
+impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
+    /// The blocks before `block`, its entries, and the blocks after it.
+    #[inline(always)]
+    fn at(&self, block: usize) -> (&[Vec<T>], &[T], &[Vec<T>]) {
         match self {
-            Self::Flat(only) => std::slice::from_ref(only),
-            Self::Blocks(many) => &many.0,
+            Self::Few(length, few) => (&[], &few[..usize::from(*length)], &[]),
+            Self::Flat(only) => (&[], only, &[]),
+            Self::Blocks(many) => (&many.0[..block], &many.0[block], &many.0[block + 1..]),
         }
     }
 
-    /// The block and the position in it of the first slot that is not `before`.
-    fn seek(&self, before: impl Fn(u32) -> bool) -> (usize, usize) {
-        let blocks = self.blocks();
-        let block = blocks[..blocks.len() - 1].partition_point(|block| before(block[block.len() - 1]));
-        (block, blocks[block].partition_point(|&slot| before(slot)))
+    #[inline(always)]
+    fn last_block(&self) -> usize {
+        if let Self::Blocks(many) = self { many.0.len() - 1 } else { 0 }
     }
 
-    /// Adds `slot` after those that are less or equal.
-    pub fn insert(&mut self, slot: u32, against: impl Fn(u32) -> Ordering) {
-        let (block, position) = match self.last() {
-            Some(last) if against(last).is_gt() => self.seek(|other| against(other).is_le()),
-            _ => (self.blocks().len() - 1, self.blocks()[self.blocks().len() - 1].len()),
+    /// The block and the position in it of the first entry that is not `before`.
+    #[inline(always)]
+    fn seek(&self, likely: usize, before: impl Fn(T) -> bool) -> (usize, usize) {
+        let mut block = 0;
+        if let Self::Blocks(many) = self {
+            let (blocks, is_before) = (&many.0[..many.0.len() - 1], |block: &Vec<T>| before(block[block.len() - 1]));
+            block = likely.min(blocks.len());
+            if blocks.get(block).is_some_and(is_before) || !blocks[..block].last().is_none_or(is_before) {
+                block = blocks.partition_point(is_before);
+            }
+        }
+        (block, self.at(block).1.partition_point(|&entry| before(entry)))
+    }
+
+    /// Adds `entry` after those that are less or equal, and says whether it is now the first.
+    #[inline]
+    pub fn insert(&mut self, entry: T, against: impl Fn(T) -> Ordering) -> bool {
+        let end = self.last_block();
+        let (block, position) = match self.at(end).1 {
+            &[.., last] if against(last).is_gt() => self.seek(end, |other| against(other).is_le()),
+            entries => (end, entries.len()),
         };
         match self {
+            Self::Few(length, few) if usize::from(*length) < FEW => {
+                (position..usize::from(*length)).rev().for_each(|at| few[at + 1] = few[at]);
+                few[position] = entry;
+                *length += 1;
+            }
+            Self::Flat(only) if only.len() < BLOCK => only.insert(position, entry),
+            _ => self.insert_growing(block, position, entry),
+        }
+        (block, position) == (0, 0)
+    }
+
+    fn insert_growing(&mut self, block: usize, position: usize, entry: T) {
+        match self {
+            Self::Few(_, few) => {
+                let mut only = Vec::with_capacity(2 * FEW + 2);
+                only.extend_from_slice(few);
+                only.insert(position, entry);
+                *self = Self::Flat(only);
+            }
             Self::Flat(only) => {
-                only.insert(position, slot);
-                if only.len() > BLOCK {
-                    let upper = only.split_off(BLOCK / 2);
-                    *self = Self::Blocks(Box::new((vec![std::mem::take(only), upper], BLOCK + 1)));
-                }
+                *self = Self::Blocks(Box::new((vec![std::mem::take(only)], BLOCK)));
+                self.insert_growing(block, position, entry);
             }
             Self::Blocks(many) => {
                 let (blocks, length) = &mut **many;
-                blocks[block].insert(position, slot);
                 *length += 1;
-                if blocks[block].len() > BLOCK {
-                    let upper = blocks[block].split_off(BLOCK / 2);
-                    blocks.insert(block + 1, upper);
+                if blocks[block].len() < BLOCK {
+                    return blocks[block].insert(position, entry);
                 }
+                // Entries that come in about their order leave full blocks behind.
+                let cut = if block + 1 == blocks.len() { BLOCK - BLOCK / 8 } else { BLOCK / 2 };
+                let mut upper = Vec::with_capacity(BLOCK);
+                upper.extend(blocks[block].drain(cut..));
+                match position.checked_sub(cut) {
+                    Some(position) => upper.insert(position, entry),
+                    None => blocks[block].insert(position, entry),
+                }
+                blocks.insert(block + 1, upper);
             }
         }
     }
 
-    /// Removes the first slot that compares equal.
-    pub fn remove(&mut self, against: impl Fn(u32) -> Ordering) -> Option<u32> {
-        let (block, position) = self.seek(|other| against(other).is_lt());
-        let equal = self.blocks()[block].get(position).is_some_and(|&other| against(other).is_eq());
+    /// Removes the first entry that compares equal.
+    pub fn remove(&mut self, against: impl Fn(T) -> Ordering) -> Option<T> {
+        let (block, position) = self.seek(0, |other| against(other).is_lt());
+        let equal = self.at(block).1.get(position).is_some_and(|&other| against(other).is_eq());
         equal.then(|| self.remove_at(block, position))
     }
 
-    pub fn pop_first(&mut self) -> Option<u32> {
+    #[inline]
+    pub fn pop_first(&mut self) -> Option<T> {
         (!self.is_empty()).then(|| self.remove_at(0, 0))
     }
 
-    pub fn pop_last(&mut self) -> Option<u32> {
-        let block = self.blocks().len() - 1;
-        let position = self.blocks()[block].len().checked_sub(1)?;
+    #[inline]
+    pub fn pop_last(&mut self) -> Option<T> {
+        let block = self.last_block();
+        let position = self.at(block).1.len().checked_sub(1)?;
         Some(self.remove_at(block, position))
     }
 
-    fn remove_at(&mut self, block: usize, position: usize) -> u32 {
+    #[inline]
+    fn remove_at(&mut self, block: usize, position: usize) -> T {
+        let entry = self.at(block).1[position];
         match self {
-            Self::Flat(only) => only.remove(position),
+            Self::Few(length, few) => {
+                *length -= 1;
+                (position..usize::from(*length)).for_each(|at| few[at] = few[at + 1]);
+            }
+            Self::Flat(only) => _ = only.remove(position),
+            Self::Blocks(many) => {
+                many.0[block].remove(position);
+                many.1 -= 1;
+                if many.0[block].is_empty() {
+                    many.0.remove(block);
+                }
+            }
+        }
+        self.shrink();
+        entry
+    }
+
+    /// Removes the first entries for as long as `take` says so.
+    #[inline]
+    pub fn take_while(&mut self, mut take: impl FnMut(T) -> bool) {
+        let mut taken = |entries: &[T]| entries.iter().take_while(|&&entry| take(entry)).count();
+        match self {
+            Self::Few(length, few) => {
+                let count = taken(&few[..usize::from(*length)]);
+                *length -= count as u8;
+                (0..usize::from(*length)).for_each(|at| few[at] = few[at + count]);
+            }
+            Self::Flat(only) => {
+                let count = taken(only);
+                only.drain(..count);
+            }
             Self::Blocks(many) => {
                 let (blocks, length) = &mut **many;
-                let slot = blocks[block].remove(position);
-                *length -= 1;
-                if blocks[block].is_empty() {
-                    blocks.remove(block);
+                let mut emptied = 0;
+                for block in blocks.iter_mut() {
+                    let count = taken(block);
+                    block.drain(..count);
+                    *length -= count;
+                    if !block.is_empty() {
+                        break;
+                    }
+                    emptied += 1;
                 }
-                if blocks.len() == 1 {
-                    *self = Self::Flat(blocks.remove(0));
-                }
-                slot
+                blocks.drain(..emptied);
             }
+        }
+        self.shrink();
+    }
+
+    #[inline]
+    fn shrink(&mut self) {
+        match self {
+            Self::Flat(only) if only.is_empty() => *self = Self::default(),
+            Self::Blocks(many) if many.0.len() < 2 => *self = many.0.pop().map_or_else(Self::default, Self::Flat),
+            _ => {}
         }
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = u32> + '_ {
-        self.blocks().iter().flatten().copied()
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = T> + '_ {
+        let (_, first, later) = self.at(0);
+        first.iter().chain(later.iter().flatten()).copied()
     }
 
-    /// The slots that are `before`, last first, and the rest, in order.
-    pub fn split(&self, before: impl Fn(u32) -> bool) -> (impl Iterator<Item = u32>, impl Iterator<Item = u32>) {
-        let ((block, position), blocks) = (self.seek(before), self.blocks());
-        let (lower, upper) = blocks[block].split_at(position);
-        (
-            blocks[..block].iter().flatten().chain(lower).rev().copied(),
-            upper.iter().chain(blocks[block + 1..].iter().flatten()).copied(),
-        )
+    /// The entries that are `before`, last first, and the rest, in order.
+    #[inline]
+    pub fn split(&self, before: impl Fn(T) -> bool) -> (impl Iterator<Item = T>, impl Iterator<Item = T>) {
+        let (block, position) = self.seek(self.last_block(), before);
+        let (earlier, entries, later) = self.at(block);
+        let (lower, upper) = entries.split_at(position);
+        (earlier.iter().flatten().chain(lower).rev().copied(), upper.iter().chain(later.iter().flatten()).copied())
     }
 
-    /// The slot with `position` others before it.
-    pub fn nth(&self, position: usize) -> Option<u32> {
+    /// Visits the entries that are not `before` in order, for as long as `visit` says so.
+    #[inline(always)]
+    pub fn visit_from(&self, finger: &mut Finger, before: impl Fn(T) -> bool, mut visit: impl FnMut(T) -> bool) {
+        let (block, start) = (finger.block.min(self.last_block()), finger.position.saturating_sub(NEAR / 2));
+        let (block, position) = match self.at(block).1.get(start..start + NEAR) {
+            Some(near) if before(near[0]) && !before(near[NEAR - 1]) => {
+                (block, start + near.iter().map(|&entry| usize::from(before(entry))).sum::<usize>())
+            }
+            _ => self.seek(block, before),
+        };
+        *finger = Finger { block, position };
+        let (_, entries, mut later) = self.at(block);
+        let mut entries = &entries[position..];
+        while entries.iter().all(|&entry| visit(entry))
+            && let Some(next) = later.split_off_first()
+        {
+            entries = next;
+        }
+    }
+
+    /// The entry with `position` others before it.
+    pub fn nth(&self, position: usize) -> Option<T> {
         // Skips whole blocks.
-        self.blocks().iter().flatten().nth(position).copied()
+        let (_, first, later) = self.at(0);
+        first.iter().chain(later.iter().flatten()).nth(position).copied()
     }
 
-    pub fn first(&self) -> Option<u32> {
-        self.blocks()[0].first().copied()
+    /// Asks for the last entries to be brought into the cache, if they lie elsewhere.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if let Self::Flat(only) = self {
+            prefetch(only, only.len().wrapping_sub(1));
+        }
     }
 
-    pub fn last(&self) -> Option<u32> {
-        self.blocks().last()?.last().copied()
+    #[inline]
+    pub fn first(&self) -> Option<T> {
+        self.at(0).1.first().copied()
     }
 
+    #[inline]
+    pub fn last(&self) -> Option<T> {
+        self.at(self.last_block()).1.last().copied()
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
         match self {
+            Self::Few(length, _) => usize::from(*length),
             Self::Flat(only) => only.len(),
             Self::Blocks(many) => many.1,
         }
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -91,6 +91,12 @@ impl Bank {
         self.edit(&slots.into_iter().map(Edit::Clear).collect::<Vec<_>>())
     }
 
+    /// Like [`clear`](Self::clear) for all the slots in use, but without visiting each kept value.
+    pub fn clear_all(&mut self, slots: impl IntoIterator<Item = u32>) -> Result<()> {
+        self.accumulators().filter_map(|accumulator| accumulator.bag()).for_each(|bag| bag.clear());
+        self.clear(slots)
+    }
+
     /// The results of one call.
     pub fn read_call(&mut self, call: usize, slots: &[u32]) -> Result<ArrayRef> {
         let Member { chosen, function, result, .. } = &mut self.members[call];

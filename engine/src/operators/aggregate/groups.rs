@@ -131,7 +131,14 @@ impl Groups {
         }
         let closed = std::mem::take(&mut self.closing);
         self.emitted = 0;
-        self.free(&closed)?;
+        if bound == i64::MAX && !closed.is_empty() {
+            self.keys.clear();
+            self.shown.iter_mut().for_each(Shown::forget_all);
+            self.sizes.iter_mut().for_each(Vec::clear);
+            self.bank.clear_all(closed)?;
+        } else {
+            self.free(&closed)?;
+        }
         Ok(None)
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
-use arrow::compute::interleave;
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::accumulators::{Named, Saved};
@@ -73,13 +73,17 @@ impl Shown {
                 owners.push(slot);
                 picks.push((1, added.len()));
                 added.push(slot);
-                added_rows.push(row);
+                added_rows.push(row as u32);
             }
         }
         let mut columns = keys(&owners)?;
-        for (column, cells) in self.columns.iter_mut().zip(&cells) {
+        let added_rows = UInt32Array::from(added_rows);
+        for (column, values) in self.columns.iter_mut().zip(values) {
             let old = column.read(&withdrawn)?;
-            added.iter().zip(&added_rows).for_each(|(&slot, &row)| column.put(slot, cells.get(row)));
+            match added.len() == slots.len() {
+                true => column.write(&added, values)?,
+                false => column.write(&added, &take(values, &added_rows, None)?)?,
+            }
             // Read back, so that what is added now is to the bit what is withdrawn later.
             let new = column.read(&added)?;
             columns.push(if withdrawn.is_empty() { new } else { interleave(&[&old, &new], &picks)? });
@@ -94,6 +98,11 @@ impl Shown {
             self.present[slot as usize] = false;
             self.columns.iter_mut().for_each(|column| column.clear(slot));
         }
+    }
+
+    pub fn forget_all(&mut self) {
+        self.present.fill(false);
+        self.columns.iter_mut().for_each(Column::clear_all);
     }
 
     pub fn save(&self, slots: &[u32]) -> Result<Named> {

@@ -70,7 +70,8 @@ impl AsofJoin {
     fn release(&mut self, due: &[(i64, u32)], output: &mut Output) -> Result<()> {
         let [left, right] = &mut self.sides;
         let (mut pairs, mut lone) = (Pairs::default(), Vec::new());
-        for &(time, slot) in due {
+        for (at, &(time, slot)) in due.iter().enumerate() {
+            right.look_ahead(at, |at| due.get(at).map(|&(_, slot)| left.kept.key(slot)));
             match right.around(left.kept.key(slot), time.saturating_add(1)).0.next() {
                 Some(chosen) => pairs.push(slot, chosen),
                 None => lone.push(slot),

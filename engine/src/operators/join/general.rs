@@ -118,7 +118,8 @@ impl Join {
         let (pairs, matches) = self.probe(side, delta, &keys)?;
         let is_open = self.open_rows(side, delta);
         let (mut kept, mut lone) = (Vec::new(), Vec::new());
-        for (row, &matches) in matches.iter().enumerate() {
+        let only_pairs = self.sides[1 - side].bound == END && !self.matcher.tracks(side);
+        for (row, &matches) in matches.iter().enumerate().take(if only_pairs { 0 } else { usize::MAX }) {
             if keys[row] != ABSENT && is_open(row) && !(self.done_once_matched && matches > 0) {
                 kept.push(row as u32);
             } else if self.matcher.shows(side, matches > 0) {
@@ -140,8 +141,14 @@ impl Join {
             return Ok((Pairs::default(), matches.collect()));
         }
         let other = &mut self.sides[1 - side];
-        let (pairs, done) =
-            self.matcher.probe(side, &delta.batch, keys, &other.kept, |_, key| other.chains.iter(key))?;
+        let (pairs, done) = match other.chains.has_shared {
+            _ if other.kept.len() == 0 => (Pairs::default(), keys.len()),
+            false => (Pairs::of_single(keys.iter().map(|&key| other.chains.head(key)).collect()), keys.len()),
+            true => Pairs::candidates(keys, |row, key, pairs| {
+                other.chains.iter(key).for_each(|slot| pairs.push(row as u32, slot));
+            }),
+        };
+        let pairs = self.matcher.passing(side, &delta.batch, &other.kept, pairs)?;
         let mut matches = vec![0; done];
         if self.matcher.tracks(side) {
             pairs.iter().for_each(|(row, slot)| matches[row as usize] += other.kept.count(slot));
@@ -155,6 +162,9 @@ impl Join {
     /// Sorts a lookup's table rows before they are probed, since the order in which they came is lost in a restart.
     fn order_table(&mut self, side: usize, keys: &[u32]) {
         let (Some(Lookup { order, unsorted }), table) = (&mut self.lookup, &mut self.sides[1]) else { return };
+        if !table.chains.has_shared {
+            return;
+        }
         unsorted.resize(self.keys.end(), true);
         for &key in keys.iter().filter(|&&key| key != ABSENT) {
             if std::mem::replace(&mut unsorted[key as usize], side == 1) && side == 0 {
@@ -176,7 +186,7 @@ impl Join {
     ) -> Result<()> {
         let other = &self.sides[1 - side].kept;
         let copies = |slot: u32| if slot == ABSENT { 1 } else { other.count(slot) };
-        if self.lookup.is_some() && pairs.slots.iter().any(|&slot| copies(slot) > 1) {
+        if self.lookup.is_some() && other.has_copies && pairs.slots.iter().any(|&slot| copies(slot) > 1) {
             for (row, slot) in std::mem::take(&mut pairs).iter() {
                 (0..copies(slot)).for_each(|_| pairs.push(row, slot));
             }
@@ -189,6 +199,8 @@ impl Join {
                 let weights = delta.weights.as_ref().map(|all| rows.iter().map(|&row| all[row as usize]).collect());
                 let sources = rows.iter().map(|&row| row + offset as u32).collect();
                 output.push_following(Delta { batch, weights, watermarks }, sources);
+            } else if delta.weights.is_none() && !other.has_copies {
+                output.push(batch);
             } else {
                 let weight = |(&row, &slot): (&u32, &u32)| delta.weight(row as usize).saturating_mul(copies(slot));
                 output.push(Delta::weighted(batch, rows.iter().zip(slots).map(weight).collect()));
@@ -216,6 +228,11 @@ impl Operator for Join {
 
     fn advance(&mut self, watermarks: &[Time], output: &mut Output) -> Result<Advance> {
         let watermarks = if self.lookup.is_some() { &LOOKUP_WATERMARKS } else { watermarks };
+        if watermarks == [END; 2] && !self.matcher.tracks(0) && !self.matcher.tracks(1) {
+            // All pairs are out, so nothing needs a last look.
+            self.sides.iter_mut().for_each(Side::clear);
+            self.keys.clear();
+        }
         self.consult_witnesses();
         for (side, own) in self.sides.iter_mut().enumerate() {
             own.bound = watermarks[side];

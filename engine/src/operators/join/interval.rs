@@ -9,7 +9,7 @@ use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::operators::kept::{Keys, restored_integers};
 use crate::operators::{Advance, Operator, Output, Size, drop_late};
-use crate::state::{ABSENT, Restored, Saver, Timers};
+use crate::state::{ABSENT, Finger, Restored, Saver, Timers};
 use crate::time::{Time, ticks};
 
 pub struct IntervalJoin {
@@ -25,9 +25,9 @@ struct Side {
     reach: (i64, i64),
     /// No more rows of this side come before this time.
     bound: i64,
-    /// By slot. A semi, anti or mark join is done with a row that has matched, and no longer lists it.
+    /// By slot, where that matters. A semi, anti or mark join is done with a row that has matched, and forgets it.
     matched: Vec<bool>,
-    /// Each row, at the last time that it matches.
+    /// Each key, at the last time that its first row matches. A timer that is out of date finds nothing to do.
     expiry: Timers,
 }
 
@@ -58,25 +58,30 @@ impl IntervalJoin {
         matcher.mask(side, batch, Some(own.rows.column), &mut row_keys);
         let (times, (first, last)) = (ticks(batch.column(own.rows.column)), own.reach);
         let one_will_do = !matcher.emits_pairs() && matcher.tracks(side) && matcher.pairing.condition.is_none();
-        let (pairs, done) = matcher.probe(side, batch, &row_keys, &other.rows.kept, |row, key| {
-            let (rows, last) = (&other.rows, times[row].saturating_add(last));
-            let within = rows.around(key, times[row].saturating_add(first)).1;
-            within.take_while(move |&slot| rows.time(slot) <= last).take(if one_will_do { 1 } else { usize::MAX })
-        })?;
+        let mut fingers = [Finger::default(); 64];
+        let (pairs, done) = Pairs::candidates(&row_keys, |row, key, pairs| {
+            other.rows.look_ahead(row, |row| row_keys.get(row).copied());
+            let reach = (times[row].saturating_add(first), times[row].saturating_add(last));
+            other.rows.within(key, reach, &mut fingers[key as usize % 64], |slot| {
+                pairs.push(row as u32, slot);
+                !one_will_do
+            });
+        });
+        let pairs = matcher.passing(side, batch, &other.rows.kept, pairs)?;
         if matcher.tracks(1 - side) {
-            other.note_matches(matcher, 1 - side, &pairs.slots, output)?;
+            other.note_matches(matcher, 1 - side, &pairs.slots, keys, output)?;
         }
         let mut matched = vec![false; done];
         if matcher.tracks(side) {
             pairs.rows.iter().for_each(|&row| matched[row as usize] = true);
         }
-        let (mut waiting, mut lone) = (Vec::with_capacity(done), Vec::new());
-        for row in 0..done {
-            let open =
-                row_keys[row] != ABSENT && other.bound < i64::MAX && times[row].saturating_add(last) >= other.bound;
-            if open && (matcher.emits_pairs() || !matched[row]) {
+        let (mut waiting, mut lone, times) = (Vec::with_capacity(done), Vec::new(), &times[..done]);
+        let (emits_pairs, shows) = (matcher.emits_pairs(), [false, true].map(|matched| matcher.shows(side, matched)));
+        for (row, time) in times.iter().enumerate() {
+            let open = row_keys[row] != ABSENT && other.bound < i64::MAX && time.saturating_add(last) >= other.bound;
+            if open && (emits_pairs || !matched[row]) {
                 waiting.push(row as u32);
-            } else if matcher.shows(side, matched[row]) {
+            } else if shows[usize::from(matched[row])] {
                 lone.push(row as u32);
             }
         }
@@ -85,34 +90,84 @@ impl IntervalJoin {
             output.push(joined?.0);
         }
         let slots = own.rows.insert(batch, &waiting, &row_keys, keys)?;
-        own.hold(matcher, &slots, |at| matched[waiting[at] as usize]);
+        own.hold(matcher, side, &slots, keys, |at| matched[waiting[at] as usize]);
         Ok(done)
     }
 }
 
 impl Side {
-    fn hold(&mut self, matcher: &Matcher, slots: &[u32], matched: impl Fn(usize) -> bool) {
-        self.matched.resize(self.rows.kept.end(), false);
+    fn hold(
+        &mut self,
+        matcher: &Matcher,
+        side: usize,
+        slots: &[u32],
+        keys: &mut Keys,
+        matched: impl Fn(usize) -> bool,
+    ) {
+        if matcher.tracks(side) {
+            self.matched.resize(self.rows.kept.end(), false);
+            slots.iter().enumerate().for_each(|(at, &slot)| self.matched[slot as usize] = matched(at));
+        }
         for (at, &slot) in slots.iter().enumerate() {
-            self.matched[slot as usize] = matched(at);
-            if matcher.emits_pairs() || !matched(at) {
-                self.rows.list(slot);
+            self.rows.look_ahead(at, |at| slots.get(at).map(|&slot| self.rows.kept.key(slot)));
+            if !matcher.emits_pairs() && matched(at) {
+                self.rows.kept.remove(slot, keys);
+            } else if self.rows.list(slot) {
+                self.watch(self.rows.kept.key(slot), self.rows.time(slot));
             }
-            self.expiry.set(self.rows.time(slot).saturating_add(self.reach.1), slot);
         }
     }
 
-    fn note_matches(&mut self, matcher: &Matcher, side: usize, slots: &[u32], output: &mut Output) -> Result<()> {
+    /// Notes the time of the first row of `key`.
+    #[inline]
+    fn watch(&mut self, key: u32, time: i64) {
+        self.expiry.set(time.saturating_add(self.reach.1), key);
+    }
+
+    fn note_matches(
+        &mut self,
+        matcher: &Matcher,
+        side: usize,
+        slots: &[u32],
+        keys: &mut Keys,
+        output: &mut Output,
+    ) -> Result<()> {
         let is_first = |slot: &u32| !std::mem::replace(&mut self.matched[*slot as usize], true);
         let first: Vec<u32> = slots.iter().copied().filter(is_first).collect();
         self.rows.kept.slots().touch_all(&first);
-        if !matcher.emits_pairs() {
-            first.iter().for_each(|&slot| self.rows.unlist(slot));
-        }
         for slots in first.chunks(BATCH_ROWS).filter(|_| matcher.shows(side, true)) {
             output.push(matcher.lone(side, &self.rows.kept, slots, &vec![true; slots.len()])?);
         }
+        for &slot in first.iter().filter(|_| !matcher.emits_pairs()) {
+            let (key, time) = (self.rows.kept.key(slot), self.rows.time(slot));
+            self.rows.unlist(slot);
+            self.rows.kept.remove(slot, keys);
+            if let Some(next) = self.rows.first_time(key).filter(|&next| next > time) {
+                self.watch(key, next);
+            }
+        }
         Ok(())
+    }
+
+    /// Unlists up to a batch of the rows that nothing from `bound` on can match; `None` once there are no more.
+    fn expired(&mut self, bound: i64) -> Option<Vec<u32>> {
+        let (due, mut slots, last) = (self.expiry.due(bound, BATCH_ROWS / 8), Vec::new(), self.reach.1);
+        let is_over = |time: i64| time.saturating_add(last) < bound || bound == i64::MAX;
+        for (at, &(_, key)) in due.iter().enumerate() {
+            self.rows.look_ahead(at, |at| due.get(at).map(|&(_, key)| key));
+            let before = slots.len();
+            self.rows.unlist_while(key, |time, slot| {
+                let goes = is_over(time) && slots.len() < BATCH_ROWS;
+                if goes {
+                    slots.push(slot);
+                }
+                goes
+            });
+            if let Some(next) = self.rows.first_time(key).filter(|&next| slots.len() > before || is_over(next)) {
+                self.watch(key, next);
+            }
+        }
+        (!due.is_empty()).then_some(slots)
     }
 }
 
@@ -132,18 +187,12 @@ impl Operator for IntervalJoin {
         }
         for side in 0..2 {
             let (bound, own) = (self.sides[1 - side].bound, &mut self.sides[side]);
-            while let due @ [_, ..] = &own.expiry.due(bound, BATCH_ROWS)[..] {
-                let slots = || due.iter().map(|&(_, slot)| slot);
+            while let Some(slots) = own.expired(bound) {
                 if self.matcher.shows(side, false) {
-                    let lone: Vec<u32> = slots().filter(|&slot| !own.matched[slot as usize]).collect();
+                    let lone: Vec<u32> = slots.iter().copied().filter(|&slot| !own.matched[slot as usize]).collect();
                     output.push(self.matcher.lone(side, &own.rows.kept, &lone, &vec![false; lone.len()])?);
                 }
-                for slot in slots() {
-                    if self.matcher.emits_pairs() || !own.matched[slot as usize] {
-                        own.rows.unlist(slot);
-                    }
-                    own.rows.kept.remove(slot, &mut self.keys);
-                }
+                slots.iter().for_each(|&slot| own.rows.kept.remove(slot, &mut self.keys));
                 if output.is_full() {
                     return Ok(Advance::More);
                 }
@@ -164,7 +213,8 @@ impl Operator for IntervalJoin {
         let side = side_of(table)?;
         let slots = self.sides[side].rows.restore(&mut rows, &mut self.keys)?;
         let matches = self.matcher.tracks(side).then(|| restored_integers(&mut rows)).transpose()?;
-        self.sides[side].hold(&self.matcher, &slots, |row| matches.as_ref().is_some_and(|matches| matches[row] > 0));
+        let matched = |row: usize| matches.as_ref().is_some_and(|matches| matches[row] > 0);
+        self.sides[side].hold(&self.matcher, side, &slots, &mut self.keys, matched);
         Ok(())
     }
 

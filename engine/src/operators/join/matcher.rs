@@ -53,7 +53,9 @@ impl Rows<'_> {
 
     fn columns(&self, input: &Schema) -> impl Fn(usize) -> Result<ArrayRef> {
         let indices = match *self {
-            Self::Given(_, rows) if !rows.iter().copied().eq(0..rows.len() as u32) => Some(rows.to_vec().into()),
+            Self::Given(_, rows) if rows.iter().zip(0..).fold(0, |any, (row, at): (_, u32)| any | (row ^ at)) != 0 => {
+                Some(rows.to_vec().into())
+            }
             _ => None::<UInt32Array>,
         };
         move |column| match (*self, &indices) {
@@ -73,6 +75,37 @@ pub struct Pairs {
 }
 
 impl Pairs {
+    /// The candidates of as many first rows as give about one batch of them, and how many rows that is. `find` adds
+    /// those of a row that has a key.
+    #[inline]
+    pub fn candidates(keys: &[u32], mut find: impl FnMut(usize, u32, &mut Self)) -> (Self, usize) {
+        let mut pairs = Self { rows: Vec::with_capacity(keys.len()), slots: Vec::with_capacity(keys.len()) };
+        let mut done = 0;
+        while done < keys.len() && pairs.slots.len() < BATCH_ROWS {
+            if keys[done] != ABSENT {
+                find(done, keys[done], &mut pairs);
+            }
+            done += 1;
+        }
+        (pairs, done)
+    }
+
+    /// From each row's only candidate, or [`ABSENT`].
+    pub fn of_single(mut slots: Vec<u32>) -> Self {
+        let mut rows: Vec<u32> = (0..slots.len() as u32).collect();
+        if slots.iter().fold(false, |any, &slot| any | (slot == ABSENT)) {
+            let mut found = 0;
+            for row in 0..slots.len() {
+                let slot = slots[row];
+                (rows[found], slots[found]) = (row as u32, slot);
+                found += usize::from(slot != ABSENT);
+            }
+            rows.truncate(found);
+            slots.truncate(found);
+        }
+        Self { rows, slots }
+    }
+
     #[inline]
     pub fn push(&mut self, row: u32, slot: u32) {
         self.rows.push(row);
@@ -163,33 +196,27 @@ impl Matcher {
         }
     }
 
-    /// The matches of as many first rows of `batch` as give about one batch of candidates, and how many rows that is.
-    pub fn probe<I: Iterator<Item = u32>>(
-        &self,
-        side: usize,
-        batch: &RecordBatch,
-        keys: &[u32],
-        other: &Kept,
-        candidates: impl Fn(usize, u32) -> I,
-    ) -> Result<(Pairs, usize)> {
-        let (mut pairs, mut done) = (Pairs::default(), 0);
-        if other.len() == 0 {
-            return Ok((pairs, keys.len()));
-        }
-        while done < keys.len() && pairs.slots.len() < BATCH_ROWS {
-            if keys[done] != ABSENT {
-                candidates(done, keys[done]).for_each(|slot| pairs.push(done as u32, slot));
-            }
-            done += 1;
-        }
-        let mut passed = Pairs::default();
-        for (rows, slots) in pairs.rows.chunks(BATCH_ROWS).zip(pairs.slots.chunks(BATCH_ROWS)) {
+    /// Those of `pairs` that satisfy the condition.
+    pub fn passing(&self, side: usize, batch: &RecordBatch, other: &Kept, mut pairs: Pairs) -> Result<Pairs> {
+        let (total, mut passed) = (pairs.rows.len(), 0);
+        for start in (0..total).step_by(BATCH_ROWS) {
+            let part = start..total.min(start + BATCH_ROWS);
+            let (rows, slots) = (&pairs.rows[part.clone()], &pairs.slots[part]);
             let Some(holds) = self.test(side, Rows::Given(batch, rows), Rows::Kept(other, slots))? else {
-                return Ok((pairs, done));
+                return Ok(pairs);
             };
-            holds.set_indices().for_each(|pair| passed.push(rows[pair], slots[pair]));
+            if passed == start && holds.count_set_bits() == holds.len() {
+                passed += holds.len();
+                continue;
+            }
+            for pair in holds.set_indices() {
+                (pairs.rows[passed], pairs.slots[passed]) = (pairs.rows[start + pair], pairs.slots[start + pair]);
+                passed += 1;
+            }
         }
-        Ok((passed, done))
+        pairs.rows.truncate(passed);
+        pairs.slots.truncate(passed);
+        Ok(pairs)
     }
 
     /// The pairs for which the condition holds, if there is one. `own` are the rows of `side`.

@@ -155,6 +155,12 @@ impl Side {
         Ok(self.leaving.is_empty())
     }
 
+    /// Forgets all rows at once, along with [their keys](Keys::clear), where none is ever emitted alone.
+    pub fn clear(&mut self) {
+        self.kept.clear();
+        (self.chains, self.changed, self.leaving) = Default::default();
+    }
+
     pub fn save(&mut self, keys: &Keys, saver: &mut Saver<'_>) -> Result<()> {
         self.kept.save(TABLES[self.side], keys, saver, |slots| {
             let matches = |standings: &Vec<Standing>| saved_integers("_matches", slots, |slot| standings[slot].matches);

@@ -5,8 +5,11 @@ use arrow::datatypes::{DataType, Schema};
 
 use crate::error::Result;
 use crate::operators::kept::{Kept, Keys, restored_column, saved_integers};
-use crate::state::{Restored, Saver, SortedSlots};
+use crate::state::{Finger, Restored, Saver, Sorted, Tagged, entry, prefetch};
 use crate::time::{Unit, ticks, timestamps};
+
+/// Rows with their times. Five fit the cache line that it takes anyway.
+type List = Sorted<Tagged, 5>;
 
 #[derive(Debug)]
 pub struct Timeline {
@@ -16,10 +19,8 @@ pub struct Timeline {
     data_type: DataType,
     times: Vec<i64>,
     /// By key, the rows that can be found, ordered by time and slot.
-    lists: Vec<SortedSlots>,
+    lists: Vec<List>,
 }
-
-static NO_ROWS: SortedSlots = SortedSlots::Flat(Vec::new());
 
 impl Timeline {
     pub fn new(input: &Schema, columns: impl IntoIterator<Item = usize>, column: usize) -> Result<Self> {
@@ -48,34 +49,56 @@ impl Timeline {
         slots.iter().zip(times).for_each(|(&slot, time)| self.times[slot as usize] = time);
     }
 
-    #[inline]
-    pub fn list(&mut self, slot: u32) {
-        let (key, own) = (self.kept.key(slot) as usize, (self.time(slot), slot));
-        if key >= self.lists.len() {
-            self.lists.resize_with(key + 1, SortedSlots::default);
+    /// Fetches the lists of keys that come some way after `at`.
+    #[inline(always)]
+    pub fn look_ahead(&self, at: usize, key: impl Fn(usize) -> Option<u32>) {
+        const FITS_CACHE: usize = 2048;
+        if self.lists.len() > FITS_CACHE
+            && let (Some(near), Some(far)) = (key(at + 8), key(at + 16))
+        {
+            prefetch(&self.lists, far as usize);
+            self.lists.get(near as usize).into_iter().for_each(List::prefetch);
         }
-        self.lists[key].insert(slot, |other| (self.times[other as usize], other).cmp(&own));
+    }
+
+    /// Says whether the row is now its key's first.
+    #[inline]
+    pub fn list(&mut self, slot: u32) -> bool {
+        let (key, own) = (self.kept.key(slot), (self.time(slot), slot));
+        entry(&mut self.lists, key).insert(Tagged::new(own.0, slot), |other| (other.word(), other.slot).cmp(&own))
     }
 
     #[inline]
     pub fn unlist(&mut self, slot: u32) {
         let own = (self.time(slot), slot);
-        let list = &mut self.lists[self.kept.key(slot) as usize];
-        if list.first() == Some(slot) {
-            list.pop_first();
-        } else {
-            list.remove(|other| (self.times[other as usize], other).cmp(&own));
-        }
-        // A small buffer is worth keeping for the slot's next key.
-        if matches!(list, SortedSlots::Flat(only) if only.is_empty() && only.capacity() > 8) {
-            *list = SortedSlots::default();
-        }
+        self.lists[self.kept.key(slot) as usize].remove(|other| (other.word(), other.slot).cmp(&own));
+    }
+
+    /// Unlists the first rows of `key` for as long as `take`, given each one's time and slot, says so.
+    #[inline]
+    pub fn unlist_while(&mut self, key: u32, mut take: impl FnMut(i64, u32) -> bool) {
+        self.lists[key as usize].take_while(|row| take(row.word(), row.slot));
+    }
+
+    #[inline]
+    pub fn first_time(&self, key: u32) -> Option<i64> {
+        self.lists.get(key as usize)?.first().map(Tagged::word)
     }
 
     /// The listed rows of `key` before `time`, latest first, and the others, earliest first.
     #[inline]
     pub fn around(&self, key: u32, time: i64) -> (impl Iterator<Item = u32>, impl Iterator<Item = u32>) {
-        self.lists.get(key as usize).unwrap_or(&NO_ROWS).split(move |slot| self.time(slot) < time)
+        static NO_ROWS: List = List::Flat(Vec::new());
+        let (before, after) = self.lists.get(key as usize).unwrap_or(&NO_ROWS).split(move |row| row.word() < time);
+        (before.map(|row| row.slot), after.map(|row| row.slot))
+    }
+
+    /// Visits the listed rows of `key` from the time `first` to `last`, for as long as `visit` says so.
+    #[inline(always)]
+    pub fn within(&self, key: u32, (first, last): (i64, i64), finger: &mut Finger, mut visit: impl FnMut(u32) -> bool) {
+        if let Some(list) = self.lists.get(key as usize) {
+            list.visit_from(finger, |row| row.word() < first, |row| row.word() <= last && visit(row.slot));
+        }
     }
 
     /// Saves each row with its time, and with whether it is `matched` if that is given.
@@ -99,7 +122,7 @@ impl Timeline {
     }
 
     pub fn bytes(&self) -> usize {
-        let lists = (size_of::<SortedSlots>() + 16) * self.lists.capacity() + 6 * self.kept.len();
+        let lists = size_of::<List>() * self.lists.capacity() + 16 * self.kept.len();
         self.kept.bytes() + 8 * self.times.capacity() + lists
     }
 }

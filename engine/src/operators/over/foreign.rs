@@ -9,10 +9,10 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::frame::{Part, Span};
-use super::kernel::{Argument, Kernel, Run, entry};
+use super::kernel::{Argument, Kernel, Run};
 use crate::error::Result;
 use crate::operators::kept::restored_column;
-use crate::state::{Restored, RowStore};
+use crate::state::{Restored, RowStore, entry};
 
 struct Held {
     accumulator: Box<dyn Accumulator>,

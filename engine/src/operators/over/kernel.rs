@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, UInt64Array};
 use super::frame::{Part, Span};
 use crate::error::Result;
 use crate::operators::kept::{restored_integers, saved_integers};
-use crate::state::{Cell, Restored, RowStore};
+use crate::state::{Cell, Restored, RowStore, entry};
 
 /// Consecutive rows of a partition, which follow those of its last run.
 pub struct Run<'a> {
@@ -29,6 +29,9 @@ pub trait Kernel: Send {
     /// The values noted since the last call. The rows of their frames are still in `store`.
     fn finish(&mut self, store: &RowStore) -> Result<ArrayRef>;
 
+    /// Asks for the state of `key` to be brought into the cache.
+    fn prefetch(&self, _key: u32) {}
+
     /// Begins a new partition under `key`.
     fn reset(&mut self, _key: u32) {}
 
@@ -49,15 +52,6 @@ pub trait Kernel: Send {
     fn bytes(&self) -> usize {
         0
     }
-}
-
-/// The entry of `key`, making room for it.
-#[inline]
-pub fn entry<T: Default>(entries: &mut Vec<T>, key: u32) -> &mut T {
-    if key as usize >= entries.len() {
-        entries.resize_with(key as usize + 1, T::default);
-    }
-    &mut entries[key as usize]
 }
 
 /// An aggregate's argument and `FILTER`, as columns of the store.

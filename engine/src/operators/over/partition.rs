@@ -10,7 +10,7 @@ use datafusion::physical_expr::window::WindowExpr;
 
 use super::call::{Function, Widening};
 use super::frame::{Part, Span};
-use super::kernel::{Kernel, Run, entry};
+use super::kernel::{Kernel, Run};
 use super::{PartitionOverSpec, WindowCall};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::operators::closing::Closing;
 use crate::operators::kept::{Kept, Keys, not_there, restored_column};
 use crate::operators::touched::Touched;
 use crate::operators::{Advance, Emit, Operator, Output, Size};
-use crate::state::{Column, Restored, Saver, SortKey, SortedSlots};
+use crate::state::{Column, Restored, Saver, SortKey, SortedSlots, entry};
 use crate::time::Time;
 
 const TABLE: &str = "rows";
@@ -261,8 +261,7 @@ impl Operator for PartitionOver {
 
     fn size(&self) -> Size {
         let rows = self.kept.bytes() + 7 * self.kept.len() + self.shown.iter().map(Column::bytes).sum::<usize>();
-        let keys =
-            self.keys.bytes() + self.closing.bytes() + (size_of::<SortedSlots>() + 16) * self.partitions.capacity();
+        let keys = self.keys.bytes() + self.closing.bytes() + size_of::<SortedSlots>() * self.partitions.capacity();
         Size { keys: self.keys.table.len(), rows: self.kept.len(), bytes: rows + keys }
     }
 }

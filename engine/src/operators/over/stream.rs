@@ -1,18 +1,19 @@
 //! Window functions over rows in event-time order. A row comes out once its frames are complete, and is kept for as
 //! long as a later frame can reach it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::Windowing;
 use super::call::{Function, Widening};
 use super::frame::{Edge, Frame, Part, Span};
-use super::kernel::{Kernel, Run, entry};
+use super::kernel::{Kernel, Run};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::{Error, Result};
+use crate::operators::held::Held;
 use crate::operators::kept::{Kept, Keys, restored_integers, saved_integers};
 use crate::operators::touched::Touched;
 use crate::operators::{Advance, Operator, Output, Size};
-use crate::state::{Restored, Saver, SortKey, Timers};
+use crate::state::{Restored, Saver, SortKey, Timers, entry, prefetch};
 use crate::time::{END, Time, Unit, ticks};
 
 const ROWS: &str = "rows";
@@ -85,7 +86,8 @@ pub struct Over {
     touched: Touched,
     /// How many rows have come since the touched keys were last all looked at.
     unseen: usize,
-    waiting: BTreeSet<(i64, u32)>,
+    /// By key, the time of the first row not yet emitted.
+    waiting: Held,
     alarms: Timers,
     /// The keys whose restored rows have yet to be put in order.
     restored: Touched,
@@ -117,7 +119,7 @@ impl Over {
             partitions: Vec::new(),
             touched: Touched::default(),
             unseen: 0,
-            waiting: BTreeSet::new(),
+            waiting: Held::default(),
             alarms: Timers::default(),
             restored: Touched::default(),
         })
@@ -151,6 +153,7 @@ impl Over {
         let (mut emitted, mut leaving, mut spans) = (Vec::new(), Vec::new(), Vec::new());
         while !self.touched.is_empty() && !output.is_full() {
             while let Some(key) = (emitted.len() < BATCH_ROWS).then(|| self.touched.pop()).flatten() {
+                self.look_ahead();
                 self.evaluate(key, complete, &mut emitted, &mut spans)?;
                 self.trim(key, complete, &mut leaving)?;
                 self.schedule(key, complete);
@@ -162,6 +165,26 @@ impl Over {
         }
         self.unseen = 0;
         Ok(self.touched.is_empty())
+    }
+
+    /// Fetches what the next keys need in three stages, each of which tells where the next is.
+    #[inline]
+    fn look_ahead(&self) {
+        let (Some(near), Some(middle), Some(far)) =
+            (self.touched.ahead(4), self.touched.ahead(8), self.touched.ahead(16))
+        else {
+            return;
+        };
+        prefetch(&self.partitions, far as usize);
+        prefetch(&self.partitions, far as usize + 1);
+        self.waiting.prefetch(far);
+        for call in &self.calls {
+            prefetch(&call.spans, far as usize);
+            call.kernel.prefetch(far);
+        }
+        prefetch(self.partitions[middle as usize].slots.as_slices().0, 0);
+        let oldest = self.partitions[near as usize].slots.as_slices().0;
+        self.kept.store().columns.iter().for_each(|column| column.prefetch(&oldest[..oldest.len().min(3)]));
     }
 
     /// Evaluates the rows of `key` whose frames are complete, as far as there is room in `emitted`.
@@ -229,8 +252,10 @@ impl Over {
         let part = Part { key, store: self.kept.store(), slots, base: *base };
         let first_waiting = (*next < part.end()).then(|| part.time(&self.order, *next));
         if *waits != first_waiting {
-            waits.inspect(|&time| _ = self.waiting.remove(&(time, key)));
-            self.waiting.extend(first_waiting.map(|time| (time, key)));
+            match first_waiting {
+                Some(time) => self.waiting.set(key, time),
+                None => self.waiting.unset(key),
+            }
             *waits = first_waiting;
         }
         let wanted = match first_waiting {
@@ -259,7 +284,10 @@ impl Operator for Over {
         let (batch, rows) = (self.widening.widen(&delta.batch)?, (0..delta.len() as u32).collect::<Vec<_>>());
         let slots = self.kept.insert(&batch, &rows, &interned.slots, &mut self.keys)?;
         self.positions.resize(self.kept.end(), 0);
-        for (slot, key) in slots.into_iter().zip(interned.slots) {
+        for (row, (slot, &key)) in slots.into_iter().zip(&interned.slots).enumerate() {
+            if let Some(&later) = interned.slots.get(row + 16) {
+                prefetch(&self.partitions, later as usize);
+            }
             let partition = &mut self.partitions[key as usize];
             self.positions[slot as usize] = partition.base + partition.slots.len() as i64;
             partition.slots.push_back(slot);
@@ -278,16 +306,21 @@ impl Operator for Over {
             }
         }
         if watermarks[0] == END && self.touched.is_empty() {
-            self.waiting.iter().for_each(|&(_, key)| self.touched.insert(key));
+            let waiting = self.keys.table.slots.iter().filter(|&key| self.partitions[key as usize].waits.is_some());
+            waiting.for_each(|key| self.touched.insert(key));
         }
-        if !self.flush(complete, output)? || (watermarks[0] == END && !self.waiting.is_empty()) {
+        if !self.flush(complete, output)? {
+            return Ok(Advance::More);
+        }
+        let held = self.waiting.earliest(&self.keys.table.slots);
+        if watermarks[0] == END && held.is_some() {
             return Ok(Advance::More);
         }
         for key in self.keys.sweep() {
             self.partitions[key as usize].alarm = None;
             self.calls.iter_mut().for_each(|call| call.kernel.reset(key));
         }
-        Ok(Advance::Done { held: self.waiting.first().map_or(END, |&(time, _)| self.unit.time(time)) })
+        Ok(Advance::Done { held: held.map_or(END, |time| self.unit.time(time)) })
     }
 
     fn save(&mut self, saver: &mut Saver<'_>) -> Result<()> {
@@ -336,7 +369,7 @@ impl Operator for Over {
         let calls = self.calls.iter().map(|call| call.kernel.bytes() + size_of::<Span>() * call.spans.capacity());
         let rows = self.kept.bytes() + 8 * self.positions.capacity() + 6 * self.kept.len();
         let keys = self.keys.bytes() + (size_of::<Partition>() + 16) * self.partitions.capacity();
-        let bytes = calls.sum::<usize>() + rows + keys + self.alarms.bytes() + 24 * self.waiting.len();
+        let bytes = calls.sum::<usize>() + rows + keys + self.alarms.bytes() + self.waiting.bytes();
         Size { keys: self.keys.table.len(), rows: self.kept.len(), bytes }
     }
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, UInt64Array};
 
-use super::kernel::{Argument, Kernel, Run, entry};
+use super::kernel::{Argument, Kernel, Run};
 use crate::error::{Error, Result};
 use crate::operators::kept::{restored_integers, saved_integers};
-use crate::state::{Cell, Restored, RowStore};
+use crate::state::{Cell, Restored, RowStore, entry, prefetch};
 
 pub trait Summary: Send {
     /// The default sums up no rows.
@@ -95,6 +95,10 @@ impl<S: Summary> Kernel for Moving<S> {
 
     fn finish(&mut self, store: &RowStore) -> Result<ArrayRef> {
         self.summary.finish(store, &std::mem::take(&mut self.values))
+    }
+
+    fn prefetch(&self, key: u32) {
+        prefetch(&self.stacks, key as usize);
     }
 
     fn reset(&mut self, key: u32) {

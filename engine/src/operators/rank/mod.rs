@@ -1,5 +1,6 @@
 //! Top-N: the rows of each partition whose rank lies in a range.
 
+mod contest;
 mod operator;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::UInt64Array;
 
 use super::RankSpec;
+use super::contest::Contest;
 use super::tiers::{REST, TOP, Tiers};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::Result;
@@ -13,15 +14,15 @@ use crate::operators::closing::Closing;
 use crate::operators::kept::{Kept, Keys, not_there};
 use crate::operators::touched::Touched;
 use crate::operators::{Advance, Emit, Operator, Output, Size};
-use crate::state::{Restored, Saver};
-use crate::time::Time;
+use crate::state::{Cells, Restored, Saver};
+use crate::time::{END, Time};
 
 const TABLE: &str = "rows";
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Standing {
     /// The rank under which the row has been emitted, or 1 where ranks are not; 0 if it has not been.
-    shown: u64,
+    shown: u32,
     is_top: bool,
     /// It is in no tier, and stays only until it has been withdrawn.
     is_gone: bool,
@@ -32,13 +33,14 @@ pub struct TopN {
     keys: Keys,
     kept: Kept,
     tiers: Tiers,
+    contest: Contest,
     closing: Closing,
     standings: Vec<Standing>,
     /// The rows that entered or left the top in this step, and the keys whose top changed.
     crossed: Touched,
     reranked: Touched,
     /// Slots with their ranks and weights, to be emitted, and the slots to be freed after that.
-    queue: VecDeque<(u32, u64, i64)>,
+    queue: VecDeque<(u32, u32, i8)>,
     leaving: Vec<u32>,
     moves: Vec<(u32, usize)>,
 }
@@ -47,9 +49,11 @@ impl TopN {
     pub fn new(spec: &RankSpec) -> Result<Self> {
         let sorted = spec.order.iter().chain(&spec.ties).map(|key| key.column);
         let kept = Kept::new(&spec.input, sorted.chain(spec.output.iter().copied()), false)?;
+        let tiers = Tiers::new(spec, &kept);
         Ok(Self {
             keys: Keys::new(&spec.input, &spec.partition)?,
-            tiers: Tiers::new(spec, &kept),
+            contest: Contest::new(spec.ranking, tiers.cuts[TOP]),
+            tiers,
             kept,
             closing: Closing::new(spec.clock),
             standings: Vec::new(),
@@ -64,11 +68,44 @@ impl TopN {
 
     #[inline]
     fn add(&mut self, key: u32, slot: u32, tier: usize) {
-        self.standings.resize(self.kept.end(), Standing::default());
+        if self.standings.len() <= slot as usize {
+            self.standings.resize(self.kept.end(), Standing::default());
+        }
         self.standings[slot as usize] = Standing::default();
+        if tier == REST && !self.spec.changing {
+            return self.kept.remove(slot, &mut self.keys);
+        }
         self.tiers.insert(self.kept.store(), tier, key, slot);
         self.note(key, slot, Some(tier));
         self.balance(key);
+    }
+
+    /// Places rows that have just been kept.
+    fn add_all(&mut self, slots: &[u32]) {
+        for &slot in slots {
+            let (key, store) = (self.kept.key(slot), self.kept.store());
+            self.add(key, slot, self.tiers.place(key, |other, order| store.compare(other, slot, order)));
+        }
+    }
+
+    /// Takes rows that will never be withdrawn, and keeps only those that may reach the top.
+    fn admit(&mut self, delta: &Delta, keys: &[u32], cells: &[Cells]) -> Result<()> {
+        let (tiers, store) = (&self.tiers, self.kept.store());
+        let leads = tiers.leads(cells, delta.len());
+        let mut rows = self.contest.survivors(keys, &leads, self.keys.end(), |key| tiers.bar(store, key));
+        rows.retain(|&row| {
+            tiers.place(keys[row as usize], |slot, order| store.compare_with(slot, cells, row as usize, order)) != REST
+        });
+        let slots = self.kept.insert(&delta.batch, &rows, keys, &mut self.keys)?;
+        self.add_all(&slots);
+        Ok(())
+    }
+
+    /// Frees everything at once.
+    fn clear(&mut self) {
+        self.keys.clear();
+        self.kept.clear();
+        (self.tiers, self.standings) = (Tiers::new(&self.spec, &self.kept), Vec::new());
     }
 
     #[inline]
@@ -102,7 +139,7 @@ impl TopN {
 
     /// Queues what the step changed, withdrawals first.
     fn settle(&mut self) {
-        let mut show = |standing: &mut Standing, slot: u32, rank: u64| {
+        let mut show = |standing: &mut Standing, slot: u32, rank: u32| {
             let shown = std::mem::replace(&mut standing.shown, rank);
             if shown != rank && shown > 0 {
                 self.queue.push_front((slot, shown, -1));
@@ -133,13 +170,15 @@ impl TopN {
             if output.is_full() {
                 return Ok(false);
             }
-            let (slots, ranks, weights): (Vec<_>, Vec<_>, Vec<_>) =
-                self.queue.drain(..self.queue.len().min(BATCH_ROWS)).collect();
+            let count = self.queue.len().min(BATCH_ROWS);
+            let slots: Vec<u32> = self.queue.range(..count).map(|&(slot, ..)| slot).collect();
             let mut columns: Vec<_> =
                 self.spec.output.iter().map(|&column| self.kept.read(column, &slots)).collect::<Result<_>>()?;
             if self.spec.emits_rank {
-                columns.push(Arc::new(UInt64Array::from(ranks)));
+                columns
+                    .push(Arc::new(UInt64Array::from_iter_values(self.queue.range(..count).map(|row| row.1.into()))));
             }
+            let weights = self.queue.drain(..count).map(|(.., weight)| weight.into()).collect();
             output.push(Delta::weighted(batch_of(&self.spec.schema, columns, slots.len())?, weights));
         }
         std::mem::take(&mut self.leaving).into_iter().for_each(|slot| self.kept.remove(slot, &mut self.keys));
@@ -152,18 +191,20 @@ impl Operator for TopN {
         let interned = self.keys.intern(&delta.columns(&self.spec.partition), delta.len())?;
         self.closing.watch(&self.keys.table, interned.fresh_slots())?;
         let cells = self.kept.store().encode(&self.kept.project(&delta.batch))?;
+        if !self.spec.changing && delta.weights.is_none() {
+            return self.admit(&delta, &interned.slots, &cells).map(|()| None);
+        }
         for (row, &key) in interned.slots.iter().enumerate() {
             let weight = delta.weight(row);
             for _ in 0..weight.abs() {
                 let store = self.kept.store();
-                let against = |slot: u32, order: &[_]| store.compare_with(slot, &cells, row, order);
                 if weight < 0 {
-                    let slot = self.tiers.remove(store, key, against).ok_or_else(not_there)?;
+                    let slot = self.tiers.remove(store, key, &cells, row).ok_or_else(not_there)?;
                     self.note(key, slot, None);
                     self.balance(key);
                     continue;
                 }
-                let tier = self.tiers.place(key, against);
+                let tier = self.tiers.place(key, |slot, order| store.compare_with(slot, &cells, row, order));
                 if tier == REST && !self.spec.changing {
                     break;
                 }
@@ -176,17 +217,26 @@ impl Operator for TopN {
 
     fn advance(&mut self, watermarks: &[Time], output: &mut Output) -> Result<Advance> {
         self.settle();
+        let (has_ended, is_final) = (watermarks[0] == END, self.spec.emit == Emit::Final);
         while self.drain(output)? {
-            let closed = self.closing.due(&self.keys.table, watermarks[0], BATCH_ROWS)?;
+            let closed = match has_ended && !is_final {
+                true => Vec::new(),
+                false => self.closing.due(&self.keys.table, watermarks[0], BATCH_ROWS)?,
+            };
             if closed.is_empty() {
+                if has_ended {
+                    self.clear();
+                }
                 self.keys.sweep();
                 return Ok(Advance::DONE);
             }
             for key in closed {
-                if self.spec.emit == Emit::Final {
+                if is_final {
                     self.queue.extend(self.tiers.ranked(self.kept.store(), key).map(|(slot, rank)| (slot, rank, 1)));
                 }
-                self.tiers.clear(key, |slot| self.leaving.push(slot));
+                if !has_ended {
+                    self.tiers.clear(key, |slot| self.leaving.push(slot));
+                }
             }
         }
         Ok(Advance::More)
@@ -199,10 +249,8 @@ impl Operator for TopN {
     fn restore(&mut self, _: &str, mut rows: Restored) -> Result<()> {
         let interned = self.keys.restore(&mut rows)?;
         self.closing.watch(&self.keys.table, interned.fresh_slots())?;
-        for slot in self.kept.restore(&mut rows, &interned.slots, &mut self.keys)? {
-            let (key, store) = (self.kept.key(slot), self.kept.store());
-            self.add(key, slot, self.tiers.place(key, |other, order| store.compare(other, slot, order)));
-        }
+        let slots = self.kept.restore(&mut rows, &interned.slots, &mut self.keys)?;
+        self.add_all(&slots);
         // What was saved had been emitted.
         self.settle();
         self.queue.clear();
@@ -210,8 +258,9 @@ impl Operator for TopN {
     }
 
     fn size(&self) -> Size {
-        let rows = self.kept.bytes() + size_of::<Standing>() * self.standings.capacity() + 6 * self.kept.len();
-        let bytes = rows + self.keys.bytes() + self.tiers.bytes() + self.closing.bytes();
+        let rows = self.kept.bytes() + size_of::<Standing>() * self.standings.capacity();
+        let bytes =
+            rows + self.keys.bytes() + self.tiers.bytes(self.kept.len()) + self.contest.bytes() + self.closing.bytes();
         Size { keys: self.keys.table.len(), rows: self.kept.len(), bytes }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use super::{RankSpec, Ranking};
 use crate::operators::kept::Kept;
-use crate::state::{RowStore, SortKey, SortedSlots};
+use crate::state::{Cell, Cells, Pile, RowStore, SortKey, SortedSlots, Tagged, entry};
 
 /// The rows that the offset skips.
 const SKIPPED: usize = 0;
@@ -13,55 +13,82 @@ pub const TOP: usize = 1;
 /// The rows past the limit.
 pub const REST: usize = 2;
 
-#[derive(Debug, Default)]
-struct Tier {
-    rows: SortedSlots,
-    /// How many rows or, for `dense_rank`, how many groups of peers.
-    measure: usize,
-}
+static EMPTY: SortedSlots = SortedSlots::EMPTY;
 
-static EMPTY: Tier = Tier { rows: SortedSlots::Flat(Vec::new()), measure: 0 };
-
-/// Rows that share a rank are always in one tier.
+/// Rows that share a rank are always in one tier. All is by key, and a tier that is never used takes no room.
 #[derive(Debug)]
 pub struct Tiers {
     ranking: Ranking,
     /// The greatest rank in the first tier and in the second.
-    cuts: [usize; 2],
+    pub cuts: [usize; 2],
     /// What peers have in common, and an order in which only equal rows tie.
     peers: Vec<SortKey>,
-    pub total: Vec<SortKey>,
-    /// By tier and key. A tier that is never used takes no room.
-    tiers: [Vec<Tier>; 3],
+    total: Vec<SortKey>,
+    /// The first column that decides ranks.
+    leading: Option<SortKey>,
+    ranked: [Vec<SortedSlots>; 2],
+    /// For `dense_rank`, how many groups of peers those tiers have.
+    groups: [Vec<usize>; 2],
+    rest: Vec<Pile>,
 }
 
 impl Tiers {
     pub fn new(spec: &RankSpec, kept: &Kept) -> Self {
+        let (peers, total) = (kept.order(&spec.order), kept.total_order(&[&spec.order[..], &spec.ties].concat()));
         Self {
             ranking: spec.ranking,
             cuts: [spec.offset, spec.offset.saturating_add(spec.limit.unwrap_or(usize::MAX))],
-            peers: kept.order(&spec.order),
-            total: kept.total_order(&[&spec.order[..], &spec.ties].concat()),
-            tiers: Default::default(),
+            leading: if spec.ranking == Ranking::RowNumber { &total } else { &peers }.first().copied(),
+            peers,
+            total,
+            ranked: Default::default(),
+            groups: Default::default(),
+            rest: Vec::new(),
         }
     }
 
     #[inline]
-    fn tier(&self, tier: usize, key: u32) -> &Tier {
-        self.tiers[tier].get(key as usize).unwrap_or(&EMPTY)
+    fn rows(&self, tier: usize, key: u32) -> &SortedSlots {
+        self.ranked[tier].get(key as usize).unwrap_or(&EMPTY)
+    }
+
+    /// How many rows or, for `dense_rank`, how many groups of peers a tier before the last has.
+    #[inline]
+    fn measure(&self, tier: usize, key: u32) -> usize {
+        match self.ranking {
+            Ranking::DenseRank => self.groups[tier].get(key as usize).copied().unwrap_or(0),
+            _ => self.rows(tier, key).len(),
+        }
     }
 
     #[inline]
-    fn tier_mut(&mut self, tier: usize, key: u32) -> &mut Tier {
-        if key as usize >= self.tiers[tier].len() {
-            self.tiers[tier].resize_with(key as usize + 1, Tier::default);
-        }
-        &mut self.tiers[tier][key as usize]
+    fn first(&self, tier: usize, key: u32) -> Option<u32> {
+        if tier == REST { self.rest.get(key as usize)?.first() } else { self.rows(tier, key).first() }
     }
 
     #[inline]
     fn are_peers(&self, store: &RowStore, a: u32, b: u32) -> bool {
         self.ranking != Ranking::RowNumber && store.compare(a, b, &self.peers).is_eq()
+    }
+
+    #[inline]
+    fn lead<'a>(&self, cell: impl FnOnce(usize) -> Cell<'a>) -> i64 {
+        self.leading.map_or(0, |key| key.lead(cell(key.column)))
+    }
+
+    /// The [lead](SortKey::lead) of each of `rows` encoded rows.
+    pub fn leads(&self, cells: &[Cells], rows: usize) -> Vec<i64> {
+        self.leading.map_or_else(|| vec![0; rows], |key| key.leads(&cells[key.column], rows))
+    }
+
+    /// The greatest lead with which a new row may rank within the limit.
+    #[inline]
+    pub fn bar(&self, store: &RowStore, key: u32) -> i64 {
+        if self.measure(SKIPPED, key) + self.measure(TOP, key) < self.cuts[TOP] {
+            return i64::MAX;
+        }
+        let last = self.rows(TOP, key).last().or(self.rows(SKIPPED, key).last());
+        last.map_or(i64::MAX, |last| self.lead(|column| store.columns[column].get(last)))
     }
 
     /// The tier in which a new row belongs. `against` compares a kept row with it.
@@ -73,64 +100,76 @@ impl Tiers {
         };
         let mut measure = 0;
         let takes = |&tier: &usize| {
-            let own = self.tier(tier, key);
-            measure += own.measure;
-            measure < self.cuts[tier] || own.rows.last().is_some_and(precedes)
+            measure += self.measure(tier, key);
+            measure < self.cuts[tier] || self.rows(tier, key).last().is_some_and(precedes)
         };
         [SKIPPED, TOP].into_iter().find(takes).unwrap_or(REST)
     }
 
-    /// What the row in `slot`, which is not in the tier, adds to its measure.
+    /// Whether `dense_rank` counts the row in `slot`, which is not in the tier, as a group of its own there.
     #[inline]
-    fn weight(&self, store: &RowStore, tier: usize, key: u32, slot: u32) -> usize {
-        if self.ranking != Ranking::DenseRank {
-            return 1;
+    fn is_alone(&self, store: &RowStore, tier: usize, key: u32, slot: u32) -> bool {
+        self.ranking == Ranking::DenseRank && {
+            let (_, mut from) = self.rows(tier, key).split(|other| store.compare(other, slot, &self.peers).is_lt());
+            !from.next().is_some_and(|other| self.are_peers(store, other, slot))
         }
-        let (_, mut from) = self.tier(tier, key).rows.split(|other| store.compare(other, slot, &self.peers).is_lt());
-        usize::from(!from.next().is_some_and(|other| self.are_peers(store, other, slot)))
     }
 
     #[inline]
     pub fn insert(&mut self, store: &RowStore, tier: usize, key: u32, slot: u32) {
-        self.tier_mut(tier, key).measure += self.weight(store, tier, key, slot);
-        self.tiers[tier][key as usize].rows.insert(slot, |other| store.compare(other, slot, &self.total));
+        if tier == REST {
+            let tagged = Tagged::new(self.lead(|column| store.columns[column].get(slot)), slot);
+            return entry(&mut self.rest, key).insert(tagged, |a, b| store.compare(a, b, &self.total));
+        }
+        if self.is_alone(store, tier, key, slot) {
+            *entry(&mut self.groups[tier], key) += 1;
+        }
+        entry(&mut self.ranked[tier], key).insert(slot, |other| store.compare(other, slot, &self.total));
     }
 
-    /// Takes out a row that `against` finds equal.
-    pub fn remove(&mut self, store: &RowStore, key: u32, against: impl Fn(u32, &[SortKey]) -> Ordering) -> Option<u32> {
-        let reaches =
-            |&tier: &usize| self.tier(tier, key).rows.last().is_some_and(|last| against(last, &self.total).is_ge());
-        let tier = [SKIPPED, TOP, REST].into_iter().find(reaches)?;
-        let slot = self.tiers[tier][key as usize].rows.remove(|other| against(other, &self.total))?;
-        self.tier_mut(tier, key).measure -= self.weight(store, tier, key, slot);
+    /// Takes out a row that is equal to `row` of `cells`.
+    pub fn remove(&mut self, store: &RowStore, key: u32, cells: &[Cells], row: usize) -> Option<u32> {
+        let (lead, total) = (self.lead(|column| cells[column].get(row)), &self.total);
+        let against = |slot: u32| store.compare_with(slot, cells, row, total);
+        let reaches = |&tier: &usize| self.rows(tier, key).last().is_some_and(|last| against(last).is_ge());
+        let Some(tier) = [SKIPPED, TOP].into_iter().find(reaches) else {
+            return self.rest.get_mut(key as usize)?.remove(lead, against, |a, b| store.compare(a, b, total));
+        };
+        let slot = self.ranked[tier][key as usize].remove(against)?;
+        if self.is_alone(store, tier, key, slot) {
+            self.groups[tier][key as usize] -= 1;
+        }
         Some(slot)
     }
 
     /// Whether the last row of `tier` ranks past its cut. `before` is the measure of the tiers before it.
     #[inline]
     fn overflows(&self, store: &RowStore, tier: usize, key: u32, before: usize) -> bool {
-        let own = self.tier(tier, key);
-        let Some(last) = own.rows.last().filter(|_| before + own.measure > self.cuts[tier]) else { return false };
+        let rows = self.rows(tier, key);
+        let Some(last) = rows.last().filter(|_| before + self.measure(tier, key) > self.cuts[tier]) else {
+            return false;
+        };
         if self.ranking != Ranking::Rank {
             return true;
         }
-        let at_cut = self.cuts[tier].checked_sub(before + 1).and_then(|position| own.rows.nth(position));
+        let at_cut = self.cuts[tier].checked_sub(before + 1).and_then(|position| rows.nth(position));
         at_cut.is_none_or(|at_cut| !self.are_peers(store, at_cut, last))
     }
 
     /// Moves rows across the cuts until each is in its tier, and tells `moved`. Without `keeps_rest`, rows that
     /// fall past the limit are in no tier any more.
+    #[inline]
     pub fn balance(&mut self, store: &RowStore, key: u32, keeps_rest: bool, mut moved: impl FnMut(u32, usize)) {
         let mut before = 0;
-        for tier in [SKIPPED, TOP] {
+        for tier in usize::from(self.cuts[SKIPPED] == 0)..=TOP {
             while self.overflows(store, tier, key, before) {
                 self.shift(store, key, tier, tier + 1, tier == SKIPPED || keeps_rest, &mut moved);
             }
-            while before + self.tier(tier, key).measure < self.cuts[tier] {
-                let Some(from) = (tier + 1..=REST).find(|&later| self.tier(later, key).measure > 0) else { break };
+            while before + self.measure(tier, key) < self.cuts[tier] {
+                let Some(from) = (tier + 1..=REST).find(|&later| self.first(later, key).is_some()) else { break };
                 self.shift(store, key, from, tier, true, &mut moved);
             }
-            before += self.tier(tier, key).measure;
+            before += self.measure(tier, key);
         }
     }
 
@@ -144,35 +183,34 @@ impl Tiers {
         keep: bool,
         moved: &mut impl FnMut(u32, usize),
     ) {
-        let (down, mut rows) = (from < to, 0);
-        let nearest =
-            |tiers: &Self| if down { tiers.tier(from, key).rows.last() } else { tiers.tier(from, key).rows.first() };
+        let down = from < to;
+        let nearest = |tiers: &Self| if down { tiers.rows(from, key).last() } else { tiers.first(from, key) };
         let Some(first) = nearest(self) else { return };
         while let Some(slot) = nearest(self).filter(|&slot| slot == first || self.are_peers(store, slot, first)) {
-            let source = &mut self.tier_mut(from, key).rows;
-            if down {
-                source.pop_last()
-            } else {
-                source.pop_first()
+            match from {
+                REST => self.rest[key as usize].pop_first(|a, b| store.compare(a, b, &self.total)),
+                _ if down => self.ranked[from][key as usize].pop_last(),
+                _ => self.ranked[from][key as usize].pop_first(),
             };
-            if keep {
-                self.tier_mut(to, key).rows.insert(slot, |_| if down { Ordering::Greater } else { Ordering::Less });
+            let end = if down { Ordering::Greater } else { Ordering::Less };
+            match to {
+                _ if !keep => {}
+                REST => self.insert(store, REST, key, slot),
+                _ => _ = entry(&mut self.ranked[to], key).insert(slot, |_| end),
             }
             moved(slot, to);
-            rows += 1;
         }
-        let measure = if self.ranking == Ranking::DenseRank { 1 } else { rows };
-        self.tier_mut(from, key).measure -= measure;
-        if keep {
-            self.tier_mut(to, key).measure += measure;
+        if self.ranking == Ranking::DenseRank {
+            self.groups.get_mut(from).into_iter().for_each(|groups| groups[key as usize] -= 1);
+            self.groups.get_mut(to).into_iter().for_each(|groups| *entry(groups, key) += 1);
         }
     }
 
     /// The top rows in order, with their ranks.
-    pub fn ranked<'a>(&'a self, store: &'a RowStore, key: u32) -> impl Iterator<Item = (u32, u64)> + 'a {
-        let before = self.tier(SKIPPED, key).measure as u64;
+    pub fn ranked<'a>(&'a self, store: &'a RowStore, key: u32) -> impl Iterator<Item = (u32, u32)> + 'a {
+        let before = self.measure(SKIPPED, key) as u32;
         let (mut previous, mut rank) = (None, before);
-        self.tier(TOP, key).rows.iter().zip(1..).map(move |(slot, position)| {
+        self.rows(TOP, key).iter().zip(1..).map(move |(slot, position)| {
             if !previous.replace(slot).is_some_and(|previous| self.are_peers(store, previous, slot)) {
                 rank = if self.ranking == Ranking::DenseRank { rank + 1 } else { before + position };
             }
@@ -182,13 +220,19 @@ impl Tiers {
 
     /// Takes out all rows of `key`.
     pub fn clear(&mut self, key: u32, mut each: impl FnMut(u32)) {
-        for tier in self.tiers.iter_mut().filter_map(|tiers| tiers.get_mut(key as usize)) {
-            std::mem::take(tier).rows.iter().for_each(&mut each);
+        for rows in self.ranked.iter_mut().filter_map(|tier| tier.get_mut(key as usize)) {
+            std::mem::take(rows).iter().for_each(&mut each);
+        }
+        self.groups.iter_mut().filter_map(|tier| tier.get_mut(key as usize)).for_each(|groups| *groups = 0);
+        if let Some(rest) = self.rest.get_mut(key as usize) {
+            std::mem::take(rest).iter().for_each(each);
         }
     }
 
-    /// But for the rows' own entries.
-    pub fn bytes(&self) -> usize {
-        self.tiers.iter().map(|tiers| (size_of::<Tier>() + 16) * tiers.capacity()).sum()
+    /// Given that they hold `rows` rows.
+    pub fn bytes(&self, rows: usize) -> usize {
+        let ranked = self.ranked.iter().map(|tier| size_of::<SortedSlots>() * tier.capacity()).sum::<usize>();
+        let groups = self.groups.iter().map(|tier| 8 * tier.capacity()).sum::<usize>();
+        ranked + groups + size_of::<Pile>() * self.rest.capacity() + rows * if self.rest.is_empty() { 6 } else { 18 }
     }
 }

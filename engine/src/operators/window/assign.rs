@@ -51,6 +51,36 @@ impl Windows {
         }
     }
 
+    /// [`Assigned::first`] and [`Assigned::last`] of evenly spaced windows, at one cost in any order of `times`.
+    fn by_division(&self, times: &[i64]) -> Option<[Vec<i64>; 2]> {
+        let (advance, tick) = (self.even_advance()?, self.unit().nanos());
+        let extremes = |(least, most): (i64, i64), &time: &i64| (least.min(time), most.max(time));
+        let (least, most) = times.iter().fold((*times.first()?, times[0]), extremes);
+        let earliest = self.recent(Time::from(least) * tick).ok()?;
+        self.recent(Time::from(most) * tick).ok()?;
+        most.abs_diff(least).checked_add(advance)?;
+        let inverse = u64::MAX.checked_div(advance)?;
+        // The numbers that are `window` from `since`, and one more with every advance.
+        let numbers = |window: i64, since: Time| {
+            if most < earliest.until {
+                return vec![window; times.len()];
+            }
+            let lead = (Time::from(least) - floor_div(since, tick)) as u64;
+            let number = |&time: &i64| {
+                let distance = time.wrapping_sub(least) as u64 + lead;
+                // This is the quotient, or one less.
+                let steps = ((u128::from(distance) * u128::from(inverse)) >> 64) as u64;
+                window.wrapping_add((steps + u64::from(distance - steps * advance >= advance)) as i64)
+            };
+            times.iter().map(number).collect()
+        };
+        let first = numbers(earliest.first, self.end(i128::from(earliest.first) - 1));
+        Some([
+            first,
+            if self.overlap() { numbers(earliest.last, self.start(earliest.last.into())) } else { Vec::new() },
+        ])
+    }
+
     /// Leaves out the rows that no window takes. Counts those without a time, and those that are late for any window.
     pub(super) fn assign(&self, delta: &Delta, time: usize, grace: Time, dropped: &mut Dropped) -> Result<Assigned> {
         let column = delta.batch.column(time);
@@ -60,6 +90,11 @@ impl Windows {
         }
         let (times, tick, overlap) = (ticks(column), self.unit().nanos(), self.overlap());
         let marks = delta.watermark_ticks(self.unit());
+        let any_late =
+            marks.iter().any(|marks| marks.iter().zip(&times).fold(false, |any, (mark, time)| any | (mark > time)));
+        if !any_late && let Some([first, last]) = self.by_division(&times) {
+            return Ok(Assigned { delta: Delta { watermarks: None, ..delta.clone() }, first, last });
+        }
         let mut first = Vec::with_capacity(times.len());
         let mut last = Vec::with_capacity(if overlap { times.len() } else { 0 });
         let mut left_out = Vec::new();

@@ -2,7 +2,6 @@
 
 mod assign;
 mod calendar;
-mod held;
 mod label;
 mod panes;
 mod rows;

@@ -10,11 +10,11 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column;
 
 use super::assign::Assigned;
-use super::held::Held;
 use super::store::Store;
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::operators::aggregate::{AggregateCall, Aggregation, Emitted, Keys, Saved};
+use crate::operators::held::Held;
 use crate::operators::{Advance, Operator, OperatorSpec, Output, Size};
 use crate::state::{Restored, Saver};
 use crate::time::{END, Time, Unit, ticks};

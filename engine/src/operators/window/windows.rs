@@ -191,6 +191,16 @@ impl Windows {
         }
     }
 
+    /// The ticks from one window to the next, if all are of one length and leave no gaps.
+    pub(super) fn even_advance(&self) -> Option<u64> {
+        match (&self.periods, self.clock, &self.growth) {
+            (&Periods::Fixed { size, advance }, None, None) if size >= advance => {
+                u64::try_from(advance / self.unit.nanos()).ok()
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn unit(&self) -> Unit {
         self.unit
     }

@@ -58,6 +58,7 @@ macro_rules! by_width {
             2 => $table.$call::<2>($($argument),*),
             3 => $table.$call::<3>($($argument),*),
             4 => $table.$call::<4>($($argument),*),
+            5 => $table.$call::<5>($($argument),*),
             _ => $table.$call::<0>($($argument),*),
         }
     };
@@ -128,7 +129,9 @@ impl KeyTable {
         for first in (0..rows).step_by(BLOCK) {
             let (block, layout) = (first..rows.min(first + BLOCK), (&self.columns[..], self.value_words, self.width));
             pack(layout, &cells, block, &mut packed, |value| self.long.find(value));
-            by_width!(self.find_block(&packed, &mut slots));
+            if self.width > 1 || !self.small.extend(&packed, &mut slots) {
+                by_width!(self.find_block(&packed, &mut slots));
+            }
         }
         if self.width == self.value_words {
             for nulls in cells.iter().filter_map(|cells| cells.nulls.as_ref()) {
@@ -169,6 +172,12 @@ impl KeyTable {
         self.reindex();
     }
 
+    /// Forgets every key, and frees the memory.
+    pub fn clear(&mut self) {
+        (self.words, self.index, self.long, self.small) = Default::default();
+        self.slots.clear();
+    }
+
     /// The value in `slot` of a key column of signed integers or timestamps, which must not be NULL.
     #[inline]
     pub fn word(&self, slot: u32, column: usize) -> i64 {
@@ -197,7 +206,7 @@ impl KeyTable {
                 for view in slots.iter().map(|&slot| pair(slot)) {
                     match view as u32 as usize > INLINE {
                         true => builder.push_long(self.long.get((view >> 64) as u32)),
-                        false => builder.push_inline(view),
+                        false => builder.push_view(view),
                     }
                 }
                 builder.finish()
@@ -297,7 +306,10 @@ fn pack(
     packed: &mut Vec<u64>,
     mut number: impl FnMut(&[u8]) -> u32,
 ) {
-    packed.clear();
+    // Every word of a value is written below, but the bits of NULLs are only set.
+    if width > value_words {
+        packed.clear();
+    }
     packed.resize(rows.len() * width, 0);
     for (column, (&(ref codec, at), cells)) in columns.iter().zip(cells).enumerate() {
         let keys = packed.chunks_exact_mut(width);
@@ -305,6 +317,9 @@ fn pack(
         match &cells.values {
             Values::Words(words) => keys.zip(&words[rows.clone()]).for_each(|(key, &word)| key[at] = word as u64),
             Values::Wide(wide) => keys.zip(&wide[rows.clone()]).for_each(|(key, &value)| put(key, value as u128)),
+            Values::Bytes(bytes) if bytes.views()[rows.clone()].iter().all(|&view| view as u32 as usize <= INLINE) => {
+                keys.zip(&bytes.views()[rows.clone()]).for_each(|(key, &view)| put(key, view));
+            }
             Values::Bytes(bytes) => {
                 for ((key, &view), row) in keys.zip(&bytes.views()[rows.clone()]).zip(rows.clone()) {
                     let length = view as u32;
@@ -314,7 +329,8 @@ fn pack(
             }
         }
         if let Some(nulls) = &cells.nulls {
-            for (key, _) in packed.chunks_exact_mut(width).zip(rows.clone()).filter(|(_, row)| nulls.is_null(*row)) {
+            for row in (!&nulls.inner().slice(rows.start, rows.len())).set_indices() {
+                let key = &mut packed[row * width..][..width];
                 key[at..at + if codec.form == Form::Word { 1 } else { 2 }].fill(0);
                 if let Some(mask) = key.get_mut(value_words + column / 64) {
                     *mask |= 1 << (column % 64);

@@ -19,7 +19,7 @@ impl SmallKeys {
         }
         let before = slots.len();
         slots.extend(keys.iter().map(|&key| slot(key)));
-        let knows_all = !slots[before..].contains(&ABSENT);
+        let knows_all = !slots[before..].iter().fold(false, |any, &slot| any | (slot == ABSENT));
         if !knows_all {
             slots.truncate(before);
         }

@@ -63,6 +63,18 @@ impl Bag {
         compare(order, |column| (self.table.cell(left, column + 1), self.table.cell(right, column + 1)))
     }
 
+    #[inline]
+    pub fn lead(&self, entry: u32, key: &SortKey) -> i64 {
+        key.lead(self.table.cell(entry, key.column + 1))
+    }
+
+    /// Forgets all values at once. The reader must then have every group cleared.
+    pub fn clear(&mut self) {
+        self.table.clear();
+        self.entries = Vec::new();
+        self.heads.fill(ABSENT);
+    }
+
     pub fn slots(&mut self) -> &mut Slots {
         &mut self.table.slots
     }
@@ -145,9 +157,11 @@ impl<R: Reader> Accumulator for Collected<R> {
 
     fn update(&mut self, rows: &Rows<'_>) -> Result<()> {
         let bag = &mut self.bag;
-        let mut groups = Vec::with_capacity(rows.slots.len());
-        rows.each(|_, slot, _| groups.push(slot as i64));
-        let groups = Int64Array::from(groups);
+        let group = |row: usize| i64::from(rows.slots[row]);
+        let groups = Int64Array::from(match &rows.mask {
+            Some(mask) => mask.set_indices().map(group).collect::<Vec<_>>(),
+            None => rows.slots.iter().map(|&slot| i64::from(slot)).collect(),
+        });
         let mut columns = rows.counted_columns()?;
         columns.insert(0, Arc::new(groups.clone()));
         let interned = bag.table.intern(&columns, groups.len())?;
@@ -157,12 +171,17 @@ impl<R: Reader> Accumulator for Collected<R> {
             .zip(&interned.fresh_rows)
             .for_each(|(&entry, &row)| bag.link(entry, groups.value(row as usize) as u32));
         let (mut position, mut emptied) = (0, Vec::new());
-        rows.each(|_, _, weight| {
-            if bag.add(interned.slots[position], weight) == 0 {
-                emptied.push(interned.slots[position]);
-            }
-            position += 1;
-        });
+        if rows.weights.is_none() {
+            bag.table.slots.touch_all(&interned.slots);
+            interned.slots.iter().for_each(|&entry| bag.entries[entry as usize].count += 1);
+        } else {
+            rows.each(|_, _, weight| {
+                if bag.add(interned.slots[position], weight) == 0 {
+                    emptied.push(interned.slots[position]);
+                }
+                position += 1;
+            });
+        }
         bag.updated = interned.slots;
         self.reader.note(bag, &fresh, 1)?;
         if !emptied.is_empty() {

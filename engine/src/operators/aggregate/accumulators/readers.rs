@@ -16,7 +16,7 @@ use super::opaque::column_of;
 use super::{Accumulator, Edit, Rows, kept_row};
 use crate::error::Result;
 use crate::operators::aggregate::AggregateCall;
-use crate::state::{SortKey, SortedSlots};
+use crate::state::{Pile, SortKey, Tagged, prefetch};
 
 /// Feeds each distinct value once to an accumulator that takes weights.
 pub struct Distinct(pub Box<dyn Accumulator>);
@@ -45,10 +45,10 @@ impl Reader for Distinct {
     }
 }
 
-/// Keeps each group's entries sorted. The result is the first column of the first.
+/// Knows each group's first entry in an order. The result is its first column.
 pub struct Ordered {
     order: Vec<SortKey>,
-    groups: Vec<SortedSlots>,
+    groups: Vec<Pile>,
     entries: usize,
 }
 
@@ -64,14 +64,17 @@ impl Reader for Ordered {
     }
 
     fn note(&mut self, bag: &Bag, entries: &[u32], weight: i64) -> Result<()> {
-        for &entry in entries {
-            let (group, against) =
-                (&mut self.groups[bag.group(entry) as usize], |other| bag.compare(other, entry, &self.order));
+        let ties = |left: u32, right: u32| bag.compare(left, right, &self.order);
+        for (at, &entry) in entries.iter().enumerate() {
+            if let Some(&later) = entries.get(at + 8) {
+                prefetch(&self.groups, bag.group(later) as usize);
+            }
+            let (group, lead) = (&mut self.groups[bag.group(entry) as usize], bag.lead(entry, &self.order[0]));
             if weight > 0 {
-                group.insert(entry, against);
+                group.insert(Tagged::new(lead, entry), ties);
                 self.entries += 1;
             } else {
-                self.entries -= usize::from(group.remove(against).is_some());
+                self.entries -= usize::from(group.remove(lead, |other| ties(other, entry), ties).is_some());
             }
         }
         Ok(())
@@ -80,7 +83,7 @@ impl Reader for Ordered {
     fn clear(&mut self, edits: &[Edit]) -> Result<()> {
         for edit in edits {
             if let Edit::Clear(slot) = *edit {
-                self.entries -= std::mem::take(&mut self.groups[slot as usize]).len();
+                self.entries -= std::mem::take(&mut self.groups[slot as usize]).iter().count();
             }
         }
         Ok(())
@@ -97,7 +100,7 @@ impl Reader for Ordered {
     }
 
     fn bytes(&self) -> usize {
-        size_of::<SortedSlots>() * self.groups.capacity() + 8 * self.entries
+        size_of::<Pile>() * self.groups.capacity() + 18 * self.entries
     }
 }
 

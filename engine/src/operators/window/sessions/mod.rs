@@ -105,8 +105,7 @@ impl Operator for SessionShard {
         let keys = self.keys.intern(&delta.columns(&self.spec.aggregation.keys), delta.len())?.slots;
         self.timelines.grow(self.keys.slots.end());
         let mut merges = Vec::new();
-        let spans: Vec<u32> =
-            keys.iter().zip(&times).map(|(&key, &time)| self.timelines.place(key, time, &mut merges)).collect();
+        let spans = self.timelines.place_all(&keys, &times, &mut merges);
         self.timelines.slots.touch_all(&spans);
         self.grow();
         self.bank.update(&spans, &delta)?;

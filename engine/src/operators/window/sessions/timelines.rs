@@ -3,9 +3,11 @@
 //! Without a longest duration a span is a whole session. With one, an earlier row can still move where sessions are
 //! cut, so each time has a span of its own until the watermark passes it and it joins its session's first span.
 
+use std::cmp::Ordering;
+
 use crate::operators::aggregate::Edit;
-use crate::operators::window::held::Held;
-use crate::state::{Slots, SortedSlots, Timers};
+use crate::operators::held::Held;
+use crate::state::{Slots, SortedSlots, Timers, entry, prefetch};
 
 /// What makes a session, in ticks.
 #[derive(Clone, Copy)]
@@ -87,9 +89,9 @@ impl Timelines {
     }
 
     /// Sees to it that the key is looked at once the watermark passes what may settle or close because of `span`.
-    fn watch(&mut self, span: u32) {
+    #[inline]
+    fn watch(&mut self, span: u32, is_first: bool) {
         let Span { first, last, key, .. } = self.spans[span as usize];
-        let is_first = self.of_key(key).first() == Some(span);
         if is_first {
             self.held.set(key, first);
         }
@@ -100,14 +102,29 @@ impl Timelines {
         }
     }
 
-    fn add(&mut self, key: u32, time: i64) -> u32 {
+    /// Adds a span for a row. `is_last` says that it comes after all others of its key.
+    #[inline]
+    fn add(&mut self, key: u32, time: i64, is_last: bool) -> u32 {
         let span = self.slots.allocate();
-        self.spans.resize(self.slots.end(), Span::default());
-        self.spans[span as usize] =
+        *entry(&mut self.spans, span) =
             Span { first: time, last: time, anchor: time, key, touched: false, absorbed: false };
-        self.keys[key as usize].spans.insert(span, |other| self.spans[other as usize].first.cmp(&time));
-        self.watch(span);
+        let against = |other: u32| if is_last { Ordering::Less } else { self.spans[other as usize].first.cmp(&time) };
+        let is_first = self.keys[key as usize].spans.insert(span, against);
+        self.watch(span, is_first);
         span
+    }
+
+    /// Fetches the timeline of a key that comes some way after `at`, and the span that `end` picks of a nearer one.
+    #[inline(always)]
+    fn look_ahead(&self, at: usize, key: impl Fn(usize) -> Option<u32>, end: impl Fn(&SortedSlots) -> Option<u32>) {
+        const FITS_CACHE: usize = 8192;
+        if self.keys.len() > FITS_CACHE
+            && let (Some(near), Some(far)) = (key(at + 8), key(at + 16))
+        {
+            prefetch(&self.keys, far as usize);
+            self.held.prefetch(far);
+            prefetch(&self.spans, end(self.of_key(near)).unwrap_or(0) as usize);
+        }
     }
 
     /// The last span that starts by `time`, and the one after it.
@@ -121,18 +138,27 @@ impl Timelines {
         span.last = span.last.max(last);
         if first < span.first {
             span.first = first;
-            self.watch(slot);
+            let key = span.key;
+            self.watch(slot, self.of_key(key).first() == Some(slot));
         }
     }
 
-    /// The span for a row. Where the row bridges two, one is taken out and its merge into the other is noted.
+    /// The span for each row. Where a row bridges two, one is taken out and its merge into the other is noted.
+    pub fn place_all(&mut self, keys: &[u32], times: &[i64], merges: &mut Vec<Edit>) -> Vec<u32> {
+        let place = |(row, (&key, &time)): (usize, (&u32, &i64))| {
+            self.look_ahead(row, |row| keys.get(row).copied(), SortedSlots::last);
+            self.place(key, time, merges)
+        };
+        keys.iter().zip(times).enumerate().map(place).collect()
+    }
+
     #[inline]
-    pub fn place(&mut self, key: u32, time: i64, merges: &mut Vec<Edit>) -> u32 {
+    fn place(&mut self, key: u32, time: i64, merges: &mut Vec<Edit>) -> u32 {
         let gap = if self.rule.longest.is_some() { 0 } else { self.rule.gap };
-        let Some(latest) = self.of_key(key).last() else { return self.add(key, time) };
+        let Some(latest) = self.of_key(key).last() else { return self.add(key, time, true) };
         let span = &mut self.spans[latest as usize];
         if time > span.last + gap {
-            return self.add(key, time);
+            return self.add(key, time, true);
         } else if time >= span.first {
             span.last = span.last.max(time);
             return latest;
@@ -140,7 +166,7 @@ impl Timelines {
         let (before, after) = self.around(key, time);
         let before = before.filter(|&span| time <= self.spans[span as usize].last + gap);
         match (before, after.filter(|&span| self.spans[span as usize].first <= time + gap)) {
-            (None, None) => self.add(key, time),
+            (None, None) => self.add(key, time, false),
             (Some(span), None) | (None, Some(span)) => {
                 self.widen(span, time, time);
                 span
@@ -168,13 +194,16 @@ impl Timelines {
     /// The span that was saved with this anchor.
     pub fn anchored(&mut self, key: u32, anchor: i64) -> u32 {
         let (before, _) = self.around(key, anchor);
-        before.filter(|&span| self.spans[span as usize].anchor == anchor).unwrap_or_else(|| self.add(key, anchor))
+        before
+            .filter(|&span| self.spans[span as usize].anchor == anchor)
+            .unwrap_or_else(|| self.add(key, anchor, false))
     }
 
     /// Takes out about `most` of the sessions that no row from `bound` on can join; `None` once there are no more.
     pub fn close(&mut self, bound: i64, most: usize) -> Option<Closed> {
         let (due, mut closed) = (self.timers.due(bound, most), Closed::default());
-        for &(time, key) in &due {
+        for (at, &(time, key)) in due.iter().enumerate() {
+            self.look_ahead(at, |at| due.get(at).map(|&(_, key)| key), SortedSlots::first);
             if self.keys[key as usize].timer.take_if(|set| *set == time).is_some() {
                 self.close_key(key, bound, most, &mut closed);
             }
@@ -184,6 +213,15 @@ impl Timelines {
 
     fn close_key(&mut self, key: u32, bound: i64, most: usize, closed: &mut Closed) {
         let sessions_before = closed.sessions.len();
+        if self.rule.longest.is_none() {
+            self.keys[key as usize].spans.take_while(|span| {
+                let is_over = self.spans[span as usize].last + self.rule.gap < bound && closed.sessions.len() < most;
+                if is_over {
+                    closed.sessions.push(span);
+                }
+                is_over
+            });
+        }
         while let Some(head) = self.of_key(key).first() {
             let Span { first, last, .. } = self.spans[head as usize];
             let reach = self.rule.reach(first, last);
@@ -206,7 +244,7 @@ impl Timelines {
     }
 
     pub fn bytes(&self) -> usize {
-        let keys = (size_of::<Timeline>() + 16) * self.keys.capacity() + self.timers.bytes() + self.held.bytes();
+        let keys = size_of::<Timeline>() * self.keys.capacity() + self.timers.bytes() + self.held.bytes();
         keys + self.slots.bytes() + (size_of::<Span>() + 4) * self.spans.capacity()
     }
 }
