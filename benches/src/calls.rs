@@ -26,16 +26,20 @@ const CALLS: &[(&str, &str)] = &[
     ("fold(0, acc -> CASE WHEN v > 500000 THEN acc + 1 ELSE 0 END)", "c.*"),
 ];
 
-pub fn run() -> Result<()> {
+/// Runs the operators named in `only`, or all.
+pub fn run(only: &[String]) -> Result<()> {
     let db = Options::new().threads(1).open().wait()?;
     db.execute(format!("CREATE STREAM events ({COLUMNS}, WATERMARK FOR ts AS ts)")).wait()?;
     fill(&db, "events", ROWS, |id| scramble(id) % 100_000)?;
     println!("| operator | million rows a second |\n|---|--:|");
     for (call, columns) in CALLS {
+        let name = call.split('(').next().unwrap_or(call);
+        if !only.is_empty() && !only.iter().any(|wanted| wanted == name) {
+            continue;
+        }
         let query = format!("SELECT {columns} FROM events CALL {call} OVER (PARTITION BY k) AS c");
         let once = |_| timed(|| db.query(&query).wait()?.blocking().try_for_each(|batch| batch.map(drop)));
         let mut times = (0..3).map(once).collect::<Result<Vec<_>>>()?;
-        let name = call.split('(').next().unwrap_or(call);
         println!("| `{name}` | {:.0} |", ROWS as f64 / percentile(&mut times, 0.5));
     }
     Ok(())

@@ -12,8 +12,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
-    /// Rows a second of each built-in CALL operator.
-    Calls,
+    /// Rows a second of each built-in CALL operator, or of those named.
+    Calls { operators: Vec<String> },
     /// A 100-row commit under a view, over few stored rows and many.
     Commits,
     /// A 100-row EMIT CHANGES step, with few open keys and many.
@@ -31,7 +31,7 @@ enum Command {
 
 fn main() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     match Command::parse() {
-        Command::Calls => Ok(calls::run()?),
+        Command::Calls { operators } => Ok(calls::run(&operators)?),
         Command::Commits => Ok(steps::commits()?),
         Command::OpenKeys => Ok(steps::open_keys()?),
         Command::Latency => Ok(steps::latency()?),

@@ -1,6 +1,7 @@
 //! Where an operator announces its output rows and sets its timers.
 
 use crate::Rows;
+use crate::slots::prefetch;
 
 /// A key's timer, and the row that set it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,24 @@ impl Emitter {
         self.rows.push(row as u32);
     }
 
+    /// Emits those of the batch's `rows` rows that `keep` chooses, with no branch that could be mispredicted.
+    #[inline(always)]
+    pub(crate) fn emit_where(&mut self, rows: usize, mut keep: impl FnMut(usize) -> bool) {
+        let mut end = self.rows.len();
+        self.rows.resize(end + rows, 0);
+        for row in 0..rows {
+            self.rows[end] = row as u32;
+            end += usize::from(keep(row));
+        }
+        self.rows.truncate(end);
+    }
+
+    /// Asks for a slot's timer to be brought into the cache.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: u32) {
+        prefetch(self.timers.get(slot as usize..=slot as usize).unwrap_or_default());
+    }
+
     /// Adds an output row for a timer. The operator's columns are appended to the row that set it.
     pub fn emit_held(&mut self, timer: Timer) {
         self.rows.push(crate::host::FROM_TIMER);
@@ -71,6 +90,9 @@ impl Emitter {
     /// Takes the timer of `row`'s key if it must fire before that row. Ask again after repeating it.
     #[inline]
     pub fn due(&mut self, rows: &Rows<'_>, row: usize) -> Option<Timer> {
+        if let Some(&later) = rows.slots.get(row + 16) {
+            self.prefetch(later);
+        }
         self.timer(rows.slots[row]).take_if(|timer| timer.time < rows.times.value(row))
     }
 

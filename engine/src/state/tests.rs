@@ -100,7 +100,9 @@ fn sorted_slots_behave_as_an_ordered_set() {
     for turn in 0..30_000 {
         let slot = random.random_range(0..4000u32);
         match (turn < 12_000, random.random_range(0..4)) {
-            (true, 1..) if model.insert(slot) => sorted.insert(slot, |other| other.cmp(&slot)),
+            (true, 1..) if model.insert(slot) => {
+                assert_eq!(sorted.insert(slot, |other| other.cmp(&slot)), model.first() == Some(&slot));
+            }
             (false, 1) => assert_eq!(sorted.pop_first(), model.pop_first()),
             (false, 2) => assert_eq!(sorted.pop_last(), model.pop_last()),
             (_, 0) => assert_eq!(sorted.remove(|other| other.cmp(&slot)), model.take(&slot)),
@@ -110,7 +112,71 @@ fn sorted_slots_behave_as_an_ordered_set() {
             let (lower, upper) = sorted.split(|other| other < slot);
             assert!(lower.eq(model.range(..slot).rev().copied()) && upper.eq(model.range(slot..).copied()));
             assert_eq!(sorted.len(), model.len());
+            let mut finger = Finger::default();
+            for from in [slot, slot + 3, slot.saturating_sub(5), slot / 2] {
+                let mut visited = Vec::new();
+                sorted.visit_from(
+                    &mut finger,
+                    |other| other < from,
+                    |other| {
+                        visited.push(other);
+                        visited.len() < 700
+                    },
+                );
+                assert!(visited.iter().eq(model.range(from..).take(700)));
+            }
         }
+        if turn % 5000 == 4999 {
+            sorted.take_while(|other| other < slot / 2);
+            model.retain(|&other| other >= slot / 2);
+        }
+    }
+}
+
+#[test]
+fn a_pile_gives_its_slots_in_order() {
+    // Words that are all different, that tie in runs, that are mostly one, and that are all one.
+    let words: [fn(u32) -> i64; 4] =
+        [i64::from, |slot| (slot / 100).into(), |slot| slot.clamp(2000, 5000).into(), |_| i64::MAX];
+    for word in words {
+        let (mut random, ties) = (StdRng::seed_from_u64(4), |left: u32, right: u32| left.cmp(&right));
+        let (mut pile, mut model) = (Pile::default(), std::collections::BTreeSet::new());
+        for turn in 0..22_000 {
+            let slot = random.random_range(0..8000u32);
+            match (turn < 12_000, random.random_range(0..8)) {
+                (_, 0) => assert_eq!(pile.remove(word(slot), |other| other.cmp(&slot), ties), model.take(&slot)),
+                (true, _) | (false, 1) if model.insert(slot) => pile.insert(Tagged::new(word(slot), slot), ties),
+                (false, _) => assert_eq!(pile.pop_first(ties), model.pop_first()),
+                _ => {}
+            }
+            assert_eq!(pile.first(), model.first().copied());
+        }
+        assert_eq!(pile.iter().count(), model.len());
+    }
+}
+
+#[test]
+fn long_values_survive_sharing_and_free_their_memory() {
+    let mut random = StdRng::seed_from_u64(5);
+    let (mut store, mut model) = (RowStore::new([&DataType::Utf8View]).unwrap(), BTreeMap::new());
+    let mut earlier: Option<(ArrayRef, Vec<Option<String>>)> = None;
+    for round in 0..40 {
+        let text = |row: usize| (row % 9 > 0).then(|| format!("{round}.{row} ").repeat(row % 20));
+        let values: Vec<_> = (0..random.random_range(1..1500)).map(text).collect();
+        let slots = store.insert(&[Arc::new(StringViewArray::from(values.clone()))], values.len()).unwrap();
+        model.extend(slots.into_iter().zip(values));
+        let (share, keep) = (random.random_range(0.0..1.0), random.random_range(0.1..1.0));
+        let (slots, values): (Vec<u32>, Vec<_>) =
+            model.clone().into_iter().filter(|_| random.random_bool(share)).unzip();
+        let read = store.read(&slots).unwrap().remove(0);
+        read.to_data().validate_full().unwrap();
+        model.extract_if(.., |_, _| !random.random_bool(keep)).for_each(|(slot, _)| store.remove(slot));
+        // What was read stays true while the store changes.
+        for (read, values) in earlier.replace((read, values)).iter().chain(&earlier) {
+            assert!(read.as_string_view().iter().eq(values.iter().map(Option::as_deref)));
+        }
+        let live: usize = model.values().flatten().map(String::len).sum();
+        assert!(store.bytes() < 3 * live + 50 * store.slots.end() + 300_000);
     }
 }
 

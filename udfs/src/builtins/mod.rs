@@ -17,6 +17,7 @@ mod session_window;
 mod throttle;
 mod window_accumulator;
 
+mod few_values;
 mod hashing;
 mod number;
 mod totals;

@@ -167,6 +167,11 @@ pub fn array_of<N: ArrowPrimitiveType>(
 
 /// The validity of results that need a count above zero.
 pub fn null_where_zero(counts: &[i64]) -> Option<NullBuffer> {
-    let nulls = NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |row| counts[row] > 0));
-    (nulls.null_count() > 0).then_some(nulls)
+    null_below(counts, 1)
+}
+
+/// The validity of results that need a count of `least`.
+pub fn null_below(counts: &[i64], least: i64) -> Option<NullBuffer> {
+    let any_below = counts.iter().fold(0, |signs, count| signs | (count - least)) < 0;
+    any_below.then(|| NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |row| counts[row] >= least)))
 }

@@ -1,6 +1,6 @@
 //! `running_percentile`: a percentile of each key's values so far, from a histogram of bounded size.
 //!
-//! The first values are simply kept in order. Then each distinct value gets a bucket, so answers are still exact.
+//! The first values are simply kept. Then each distinct value gets a bucket, so answers are still exact.
 //! When there are too many buckets, a pass merges light neighbours, leaving them finer toward the two ends as a
 //! t-digest does; a bucket that grows too heavy is split again. Buckets never overlap, so a cursor can stay on the one
 //! with the answer and move a step at a time.
@@ -12,9 +12,10 @@ use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_err};
 
+use super::few_values::FewValues;
 use super::number::numeric_argument;
 use crate::record::read_state;
-use crate::slots::{Kernel, Slots, Table, prefetch};
+use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Record, Rows};
 
 const MOST_BUCKETS: usize = 500;
@@ -57,10 +58,22 @@ struct Bucket {
     count: u64,
 }
 
+/// What is known of one key. Aligned so that a row touches two cache lines.
+#[repr(align(64))]
+enum Values {
+    /// No more than [`MOST_BUCKETS`].
+    Few(FewValues),
+    Many(Histogram),
+}
+
+impl Default for Values {
+    fn default() -> Self {
+        Self::Few(FewValues::default())
+    }
+}
+
 #[derive(Default)]
 struct Histogram {
-    /// The values in order while there are no more than [`MOST_BUCKETS`]: a third of the memory to search and shift.
-    few: Vec<f64>,
     buckets: Vec<Bucket>,
     count: u64,
     cursor: usize,
@@ -105,24 +118,57 @@ fn between(low: f64, high: f64, fraction: f64) -> f64 {
     }
 }
 
+/// Where the percentile `p` lies among `count` values: a rank, and how far toward the next.
+#[inline]
+fn position(p: f64, count: u64) -> Option<(u64, f64)> {
+    let last = count.checked_sub(1)? as i64;
+    let position = p * last as f64;
+    let rank = (position as i64).min(last);
+    Some((rank as u64, position - rank as f64))
+}
+
+impl Values {
+    fn buckets(&self) -> Vec<Bucket> {
+        let bucket = |equal: &[f64]| Bucket { low: equal[0], high: equal[0], count: equal.len() as u64 };
+        match self {
+            Self::Few(few) => few.sorted().chunk_by(|a, b| a.to_bits() == b.to_bits()).map(bucket).collect(),
+            Self::Many(histogram) => histogram.buckets.clone(),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, value: f64, p: f64) {
+        let value = if value.is_nan() { f64::NAN } else { value };
+        match self {
+            Self::Few(few) if few.len() < MOST_BUCKETS => few.add(value, (p * few.len() as f64) as usize),
+            Self::Few(_) => {
+                let mut histogram = Histogram::new(self.buckets());
+                histogram.add(value);
+                *self = Self::Many(histogram);
+            }
+            Self::Many(histogram) => histogram.add(value),
+        }
+    }
+
+    #[inline]
+    fn percentile(&mut self, p: f64) -> Option<f64> {
+        match self {
+            Self::Few(few) => {
+                let (rank, fraction) = position(p, few.len() as u64)?;
+                let (low, high) = few.at(rank as usize);
+                Some(between(low, high, fraction))
+            }
+            Self::Many(histogram) => histogram.percentile(p),
+        }
+    }
+}
+
 impl Histogram {
-    fn all_buckets(&self) -> impl Iterator<Item = Bucket> {
-        let equal = self.few.chunk_by(|a, b| a.to_bits() == b.to_bits());
-        equal
-            .map(|equal| Bucket { low: equal[0], high: equal[0], count: equal.len() as u64 })
-            .chain(self.buckets.iter().copied())
+    fn new(buckets: Vec<Bucket>) -> Self {
+        Self { count: buckets.iter().map(|bucket| bucket.count).sum(), buckets, ..Self::default() }
     }
 
     fn add(&mut self, value: f64) {
-        let value = if value.is_nan() { f64::NAN } else { value };
-        if self.buckets.is_empty() && self.few.len() < MOST_BUCKETS {
-            self.few.insert(self.few.partition_point(|other| other.total_cmp(&value).is_le()), value);
-            self.count += 1;
-            return;
-        }
-        if self.buckets.is_empty() {
-            (self.buckets, self.few) = (self.all_buckets().collect(), Vec::new());
-        }
         let index = self.buckets.partition_point(|bucket| bucket.high.total_cmp(&value).is_lt());
         self.count += 1;
         let (length, before_cursor) = (self.buckets.len(), index < self.cursor);
@@ -162,11 +208,7 @@ impl Histogram {
     }
 
     fn percentile(&mut self, p: f64) -> Option<f64> {
-        let position = p * self.count.checked_sub(1)? as f64;
-        let rank = (position as u64).min(self.count - 1);
-        if let Some(&low) = self.few.get(rank as usize) {
-            return Some(between(low, *self.few.get(rank as usize + 1).unwrap_or(&low), position - rank as f64));
-        }
+        let (rank, fraction) = position(p, self.count)?;
         while rank < self.below {
             self.cursor -= 1;
             self.below -= self.buckets[self.cursor].count;
@@ -181,54 +223,53 @@ impl Histogram {
             Some(next) => next.low,
             None => bucket.high,
         };
-        Some(between(bucket.at(within), next, position - rank as f64))
+        Some(between(bucket.at(within), next, fraction))
     }
 }
 
 impl Kernel for Percentile {
-    type Slot = Histogram;
+    type Slot = Values;
 
-    fn process(&self, table: &mut Table<Histogram>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
+    fn process(&self, table: &mut Table<Values>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let values = rows.slots.iter().zip(rows.arguments[0].as_primitive::<Float64Type>());
         let percentiles = values.enumerate().map(|(row, (&slot, value))| {
-            if let Some((_, histogram)) = table.look_ahead(rows.slots, row) {
-                prefetch(&histogram.few);
+            if let Some((_, Values::Few(few))) = table.look_ahead(rows.slots, row) {
+                few.prefetch();
             }
-            table.update(self, slot, |histogram| {
+            table.update(self, slot, |values| {
                 if let Some(value) = value {
-                    histogram.add(value);
+                    values.add(value, self.p);
                 }
-                histogram.percentile(self.p)
+                values.percentile(self.p)
             })
         });
         Ok(vec![Arc::new(percentiles.collect::<Float64Array>())])
     }
 
-    fn save(&self, slots: &[&Histogram]) -> Result<Vec<ArrayRef>> {
-        let parts =
-            |slot: &&Histogram| slot.all_buckets().map(|bucket| (bucket.low, bucket.high, bucket.count)).collect();
+    fn save(&self, slots: &[&Values]) -> Result<Vec<ArrayRef>> {
+        let parts = |slot: &&Values| slot.buckets().iter().map(|it| (it.low, it.high, it.count)).collect();
         Ok(Saved::write_rows(slots.iter().map(parts).collect::<Vec<Saved>>().iter().map(Some)))
     }
 
-    fn load(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<Histogram>> {
-        let histograms = read_state::<Saved>(columns, rows)?.into_iter().map(|(lows, highs, counts)| {
+    fn load(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<Values>> {
+        let slots = read_state::<Saved>(columns, rows)?.into_iter().map(|(lows, highs, counts)| {
             if lows.len() != counts.len() || highs.len() != counts.len() || counts.contains(&0) {
                 return exec_err!("its saved histogram is damaged");
             }
             let buckets = (0..counts.len()).map(|at| Bucket { low: lows[at], high: highs[at], count: counts[at] });
-            let mut histogram = Histogram { count: counts.iter().sum(), ..Histogram::default() };
-            if histogram.count <= MOST_BUCKETS as u64 {
-                histogram.few =
-                    buckets.flat_map(|bucket| std::iter::repeat_n(bucket.low, bucket.count as usize)).collect();
-            } else {
-                histogram.buckets = buckets.collect();
+            if counts.iter().sum::<u64>() > MOST_BUCKETS as u64 {
+                return Ok(Values::Many(Histogram::new(buckets.collect())));
             }
-            Ok(histogram)
+            let values = buckets.flat_map(|bucket| std::iter::repeat_n(bucket.low, bucket.count as usize));
+            Ok(Values::Few(values.collect::<Vec<_>>().into()))
         });
-        histograms.collect()
+        slots.collect()
     }
 
-    fn heap_bytes(slot: &Histogram) -> usize {
-        slot.few.capacity() * size_of::<f64>() + slot.buckets.capacity() * size_of::<Bucket>()
+    fn heap_bytes(slot: &Values) -> usize {
+        match slot {
+            Values::Few(few) => few.heap_bytes(),
+            Values::Many(histogram) => histogram.buckets.capacity() * size_of::<Bucket>(),
+        }
     }
 }

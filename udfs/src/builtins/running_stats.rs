@@ -4,12 +4,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::Result;
 
-use super::number::{Number, NumberTypes, array_of, null_where_zero, scale, with_number};
-use super::totals::{Needed, Overflow, Summary, SummaryColumns};
+use super::number::{Number, NumberTypes, array_of, null_below, null_where_zero, scale, with_number};
+use super::totals::{Needed, Overflow, Summary, SummaryColumns, blocks};
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
@@ -88,29 +87,29 @@ impl<N: Number> Kernel for Statistics<N> {
 
     fn process(&self, table: &mut Table<Moments<N>>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let mut summaries = SummaryColumns::<N>::new(&self.types, &self.needed, rows.slots.len());
-        let mut squares = Needed::new(self.needed[5], rows.slots.len());
-        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+        let mut deviations = Needed::new(self.needed[5], rows.slots.len());
+        let unit = 10f64.powi(-i32::from(scale(&self.types.given)));
+        let work = |row: usize, value| {
             table.look_ahead(rows.slots, row);
-            let moments = &mut table.slots[slot as usize];
+            let moments = &mut table.slots[rows.slots[row] as usize];
             if !self.exclude_current {
                 moments.add(value)?;
             }
-            summaries.push(moments.summary, moments.count);
-            squares.push(|| moments.squares);
+            let shown = (moments.summary, moments.count, moments.squares);
             if self.exclude_current {
                 moments.add(value)?;
             }
-        }
+            Ok(shown)
+        };
+        blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
+            summaries.extend(block.iter().map(|&(summary, count, _)| (summary, count)));
+            deviations.extend(block.iter().map(|&(_, count, squares)| (squares / (count - 1) as f64).sqrt() * unit));
+            Ok(())
+        })?;
         let mut columns = Vec::from(summaries.finish()?);
         let counts = columns[4].as_primitive::<Int64Type>().values();
-        let unit = 10f64.powi(-i32::from(scale(&self.types.given)));
-        let deviations = squares.finish(|mut values| {
-            for (value, count) in values.iter_mut().zip(counts) {
-                *value = (*value / (count - 1) as f64).sqrt() * unit;
-            }
-            let nulls = NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |row| counts[row] > 1));
-            Ok(Arc::new(Float64Array::new(values.into(), Some(nulls))))
-        })?;
+        let deviations =
+            deviations.finish(|values| Ok(Arc::new(Float64Array::new(values.into(), null_below(counts, 2)))))?;
         columns.push(deviations);
         Ok(columns)
     }

@@ -43,13 +43,11 @@ impl Kernel for Lottery {
                 *seed = hash_pair(*seed, hash.unwrap_or(0));
             }
         }
-        for (row, (&slot, seed)) in rows.slots.iter().zip(seeds).enumerate() {
-            let seen = &mut table.slots[slot as usize];
-            if u128::from(hash_pair(seed, *seen)) < self.threshold {
-                emitter.emit(row);
-            }
+        emitter.emit_where(seeds.len(), |row| {
+            let seen = &mut table.slots[rows.slots[row] as usize];
             *seen += 1;
-        }
+            u128::from(hash_pair(seeds[row], *seen - 1)) < self.threshold
+        });
         Ok(vec![])
     }
 

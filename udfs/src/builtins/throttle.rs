@@ -1,6 +1,8 @@
 //! `throttle`: keeps at most one row of a key in any span of time.
 
-use arrow::array::ArrayRef;
+use std::hint::select_unpredictable;
+
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
@@ -33,14 +35,15 @@ impl Kernel for AtLeast {
     type Slot = Option<i64>;
 
     fn process(&self, table: &mut Table<Option<i64>>, rows: &Rows<'_>, emitter: &mut Emitter) -> Result<Vec<ArrayRef>> {
-        for (row, (&slot, time)) in rows.slots.iter().zip(rows.times).enumerate() {
-            let Some(time) = time else { continue };
-            let kept_at = &mut table.slots[slot as usize];
-            if kept_at.is_none_or(|kept_at| i128::from(time) - i128::from(kept_at) >= self.gap) {
-                *kept_at = Some(time);
-                emitter.emit(row);
-            }
-        }
+        let (times, nulls) = (&rows.times.values()[..], rows.times.nulls());
+        emitter.emit_where(times.len(), |row| {
+            table.look_ahead(rows.slots, row);
+            let (kept_at, time) = (&mut table.slots[rows.slots[row] as usize], times[row]);
+            let has_time = nulls.is_none_or(|nulls| nulls.is_valid(row));
+            let keep = has_time & kept_at.is_none_or(|kept_at| i128::from(time) - i128::from(kept_at) >= self.gap);
+            *kept_at = select_unpredictable(keep, Some(time), *kept_at);
+            keep
+        });
         Ok(vec![])
     }
 

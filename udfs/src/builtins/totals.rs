@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, Int64Array, NullArray};
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, Int64Array, NullArray, PrimitiveArray};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 
@@ -66,6 +66,25 @@ impl<N: Number> Summary<N> {
     }
 }
 
+/// Has `work` give a result for each row and its value, and hands those to `take` in blocks that fit the first-level
+/// cache. The loop that waits for the keys' states then does little else, and the others are tight.
+#[inline(always)]
+pub fn blocks<N: Number, T: Copy + Default>(
+    values: &PrimitiveArray<N>,
+    mut work: impl FnMut(usize, Option<N::Native>) -> Result<T, Overflow>,
+    mut take: impl FnMut(&[T]) -> Result<()>,
+) -> Result<()> {
+    const BLOCK: usize = 128;
+    let (mut block, nulls) = ([T::default(); BLOCK], values.nulls());
+    for (first, values) in (0..).step_by(BLOCK).zip(values.values().chunks(BLOCK)) {
+        for ((row, result), &value) in (first..).zip(&mut block).zip(values) {
+            *result = work(row, nulls.is_none_or(|nulls| nulls.is_valid(row)).then_some(value))?;
+        }
+        take(&block[..values.len()])?;
+    }
+    Ok(())
+}
+
 /// The values of a column, collected only if the query needs it.
 pub struct Needed<T>(Option<Vec<T>>);
 
@@ -75,9 +94,9 @@ impl<T> Needed<T> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, value: impl FnOnce() -> T) {
+    pub fn extend(&mut self, more: impl Iterator<Item = T>) {
         if let Some(values) = &mut self.0 {
-            values.push(value());
+            values.extend(more);
         }
     }
 
@@ -119,18 +138,22 @@ impl<'a, N: Number> SummaryColumns<'a, N> {
         [types.sum.clone(), types.avg.clone(), types.given.clone(), types.given.clone(), DataType::Int64]
     }
 
+    /// Adds the rows of a [block](blocks), each with its count.
     #[inline(always)]
-    pub fn push(&mut self, summary: Summary<N>, count: i64) {
-        self.sums.push(|| {
+    pub fn extend(&mut self, rows: impl Iterator<Item = (Summary<N>, i64)> + Clone) {
+        let summaries = || rows.clone().map(|(summary, _)| summary);
+        let mut overflowed = false;
+        self.sums.extend(summaries().map(|summary| {
             let sum = N::narrow(summary.total);
-            self.overflowed |= sum.is_none();
+            overflowed |= sum.is_none();
             sum.unwrap_or_default()
-        });
-        self.float_averages.push(|| N::to_float(summary.total) / count as f64);
-        self.exact_averages.push(|| summary.total);
-        self.mins.push(|| summary.min);
-        self.maxes.push(|| summary.max);
-        self.counts.push(count);
+        }));
+        self.overflowed |= overflowed;
+        self.float_averages.extend(rows.clone().map(|(summary, count)| N::to_float(summary.total) / count as f64));
+        self.exact_averages.extend(summaries().map(|summary| summary.total));
+        self.mins.extend(summaries().map(|summary| summary.min));
+        self.maxes.extend(summaries().map(|summary| summary.max));
+        self.counts.extend(rows.map(|(_, count)| count));
     }
 
     pub fn finish(self) -> Result<[ArrayRef; 5]> {
@@ -209,15 +232,19 @@ impl<N: Number> Kernel for RunningTotal<N> {
 
     fn process(&self, table: &mut Table<Self::Slot>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let mut columns = SummaryColumns::<N>::new(&self.types, &self.needed, rows.slots.len());
-        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+        let work = |row: usize, value| {
             table.look_ahead(rows.slots, row);
-            let (total, count) = &mut table.slots[slot as usize];
+            let (total, count) = &mut table.slots[rows.slots[row] as usize];
             if let Some(value) = value {
                 *total = add::<N>(*total, N::widen(value))?;
                 *count += 1;
             }
-            columns.push(Summary { total: *total, ..Summary::default() }, *count);
-        }
+            Ok((*total, *count))
+        };
+        blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
+            columns.extend(block.iter().map(|&(total, count)| (Summary { total, ..Summary::default() }, count)));
+            Ok(())
+        })?;
         Ok(vec![columns.finish()?[self.shown as usize].clone()])
     }
 

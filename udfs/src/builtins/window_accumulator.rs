@@ -5,6 +5,7 @@
 //! so a huge float leaves no trace once it is out of the window. A short window is just added up afresh, which is
 //! quicker than fetching summaries from memory.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{Result, exec_err};
 
 use super::number::{Number, NumberTypes, array_of, with_number};
-use super::totals::{Needed, Overflow, Summary, SummaryColumns};
+use super::totals::{Needed, Overflow, Summary, SummaryColumns, blocks};
 use crate::slots::{Kernel, Slots, Table, prefetch};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
@@ -38,27 +39,107 @@ impl CallOperator for WindowAccumulator {
             size => return Err(arguments.must_be("size", format_args!("between 1 and {}, not {size}", i32::MAX))),
         };
         let (kept, list) = (types.clone(), DataType::new_list(types.given.clone(), true));
-        let binding = with_number!(types, N => Binding::new(move |needed| {
-            Slots::new(Windows::<N> { types: kept.clone(), size, exclude_current, needed: needed.into(), number: PhantomData })
-        }).columns([list].into_iter().chain(SummaryColumns::<N>::column_types(&types))));
+        let windows = Settings { types: kept, size, exclude_current };
+        let binding = with_number!(types, N => match size {
+            ..=IN_PLACE => windows.binding::<N, Short<N>>(),
+            _ => windows.binding::<N, Long<N>>(),
+        }.columns([list].into_iter().chain(SummaryColumns::<N>::column_types(&types))));
         let values = DataType::new_list(types.input.clone(), true);
         Ok(binding.arguments([types.input]).state([("values", values), ("in_newest_block", DataType::Int64)]))
     }
 }
 
-struct Windows<N> {
+#[derive(Clone)]
+struct Settings {
     types: NumberTypes,
     size: usize,
     exclude_current: bool,
-    needed: Vec<bool>,
-    number: PhantomData<N>,
 }
 
+impl Settings {
+    fn binding<N: Number, W: Window<N>>(self) -> Binding {
+        Binding::new(move |needed| {
+            Slots::new(Windows::<N, W> { settings: self.clone(), needed: needed.into(), kinds: PhantomData })
+        })
+    }
+}
+
+struct Windows<N, W> {
+    settings: Settings,
+    needed: Vec<bool>,
+    kinds: PhantomData<(N, W)>,
+}
+
+/// One key's last values.
+trait Window<N: Number>: Default + Send + 'static {
+    /// From its [`ring`](Self::ring).
+    fn new(ring: Vec<N::Native>, next: usize, size: usize) -> Result<Self, Overflow>;
+
+    /// Up to `size` values: the newest block before the position given, what is left of the older one from there on.
+    fn ring(&self) -> (&[N::Native], usize);
+
+    fn add(&mut self, value: N::Native, size: usize) -> Result<(), Overflow>;
+
+    fn summary(&self) -> Result<Summary<N>, Overflow>;
+
+    /// Fetches what the next value will touch, outside the slot.
+    fn prefetch(&self) {}
+
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    fn values(&self) -> impl Iterator<Item = N::Native> {
+        let (ring, next) = self.ring();
+        ring[next..].iter().chain(&ring[..next]).copied()
+    }
+}
+
+/// The longest window that lies in its slot, which for 64-bit values is then two cache lines.
+const IN_PLACE: usize = 15;
 /// The longest window that is added up afresh for each row.
 const SHORT: usize = 24;
 
-struct Window<N: Number> {
-    /// Up to `size` values: the newest block before `next`, what is left of the older one from there on.
+#[repr(align(64))]
+struct Short<N: Number> {
+    ring: [N::Native; IN_PLACE],
+    length: u8,
+    next: u8,
+}
+
+impl<N: Number> Default for Short<N> {
+    fn default() -> Self {
+        Self { ring: Default::default(), length: 0, next: 0 }
+    }
+}
+
+impl<N: Number> Window<N> for Short<N> {
+    fn new(ring: Vec<N::Native>, next: usize, _: usize) -> Result<Self, Overflow> {
+        let mut window = Self { length: ring.len() as u8, next: next as u8, ..Self::default() };
+        window.ring[..ring.len()].copy_from_slice(&ring);
+        Ok(window)
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> (&[N::Native], usize) {
+        (&self.ring[..self.length.into()], self.next.into())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, value: N::Native, size: usize) -> Result<(), Overflow> {
+        self.ring[usize::from(self.next)] = value;
+        self.length = self.length.max(self.next + 1);
+        self.next = select_unpredictable(usize::from(self.next) + 1 == size, 0, self.next + 1);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn summary(&self) -> Result<Summary<N>, Overflow> {
+        summary_of(self.ring().0)
+    }
+}
+
+struct Long<N: Number> {
     ring: Vec<N::Native>,
     next: usize,
     /// Only for a window that is not short, and apart so that short ones take few cache lines.
@@ -71,32 +152,13 @@ struct Blocks<N: Number> {
     newest: Summary<N>,
 }
 
-impl<N: Number> Default for Window<N> {
+impl<N: Number> Default for Long<N> {
     fn default() -> Self {
         Self { ring: vec![], next: 0, blocks: None }
     }
 }
 
-impl<N: Number> Window<N> {
-    #[inline(always)]
-    fn add(&mut self, value: Option<N::Native>, size: usize) -> Result<(), Overflow> {
-        let Some(value) = value else { return Ok(()) };
-        match self.ring.get_mut(self.next) {
-            Some(oldest) => *oldest = value,
-            None => self.extend(value, size),
-        }
-        self.next = if self.next + 1 == size { 0 } else { self.next + 1 };
-        match self.next {
-            _ if size <= SHORT => {}
-            0 => self.summarise()?,
-            _ => match &mut self.blocks {
-                Some(blocks) => blocks.newest = blocks.newest.with(value)?,
-                None => self.summarise()?,
-            },
-        }
-        Ok(())
-    }
-
+impl<N: Number> Long<N> {
     fn extend(&mut self, value: N::Native, size: usize) {
         let length = self.ring.len();
         if length == self.ring.capacity() {
@@ -120,6 +182,39 @@ impl<N: Number> Window<N> {
         }
         Ok(())
     }
+}
+
+impl<N: Number> Window<N> for Long<N> {
+    fn new(ring: Vec<N::Native>, next: usize, size: usize) -> Result<Self, Overflow> {
+        let mut window = Self { ring, next, blocks: None };
+        if size > SHORT {
+            window.summarise()?;
+        }
+        Ok(window)
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> (&[N::Native], usize) {
+        (&self.ring, self.next)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, value: N::Native, size: usize) -> Result<(), Overflow> {
+        match self.ring.get_mut(self.next) {
+            Some(oldest) => *oldest = value,
+            None => self.extend(value, size),
+        }
+        self.next = if self.next + 1 == size { 0 } else { self.next + 1 };
+        match self.next {
+            _ if size <= SHORT => {}
+            0 => self.summarise()?,
+            _ => match &mut self.blocks {
+                Some(blocks) => blocks.newest = blocks.newest.with(value)?,
+                None => self.summarise()?,
+            },
+        }
+        Ok(())
+    }
 
     #[inline(always)]
     fn summary(&self) -> Result<Summary<N>, Overflow> {
@@ -127,7 +222,6 @@ impl<N: Number> Window<N> {
         blocks.endings.get(self.next).map_or(Ok(blocks.newest), |ending| ending.merge(blocks.newest))
     }
 
-    /// Fetches what the next value will touch.
     #[inline(always)]
     fn prefetch(&self) {
         if let Some(blocks) = &self.blocks {
@@ -139,9 +233,9 @@ impl<N: Number> Window<N> {
         }
     }
 
-    fn values(&self) -> impl Iterator<Item = N::Native> {
-        let (newest, older) = self.ring.split_at(self.next);
-        older.iter().chain(newest).copied()
+    fn heap_bytes(&self) -> usize {
+        let blocks = |blocks: &Blocks<N>| size_of::<Blocks<N>>() + blocks.endings.capacity() * size_of::<Summary<N>>();
+        self.ring.capacity() * size_of::<N::Native>() + self.blocks.as_deref().map_or(0, blocks)
     }
 }
 
@@ -150,66 +244,69 @@ fn summary_of<N: Number>(values: &[N::Native]) -> Result<Summary<N>, Overflow> {
     values.iter().try_fold(Summary::default(), |summary, &value| summary.with(value))
 }
 
-impl<N: Number> Kernel for Windows<N> {
-    type Slot = Window<N>;
+impl<N: Number, W: Window<N>> Kernel for Windows<N, W> {
+    type Slot = W;
 
-    fn process(&self, table: &mut Table<Window<N>>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
-        let mut summaries = SummaryColumns::<N>::new(&self.types, &self.needed[1..], rows.slots.len());
-        let (mut lengths, mut items) = (Needed::new(self.needed[0], rows.slots.len()), vec![]);
-        for (row, (&slot, value)) in rows.slots.iter().zip(rows.arguments[0].as_primitive::<N>()).enumerate() {
+    fn process(&self, table: &mut Table<W>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
+        let Settings { ref types, size, exclude_current } = self.settings;
+        let mut summaries = SummaryColumns::<N>::new(types, &self.needed[1..], rows.slots.len());
+        let (mut lengths, mut items, mut listed) = (Needed::new(self.needed[0], rows.slots.len()), vec![], 0);
+        let work = |row: usize, value: Option<N::Native>| {
             if let Some((_, window)) = table.look_ahead(rows.slots, row) {
                 window.prefetch();
             }
-            table.update(self, slot, |window| {
-                if !self.exclude_current {
-                    window.add(value, self.size)?;
+            table.update(self, rows.slots[row], |window| {
+                if let (Some(value), false) = (value, exclude_current) {
+                    window.add(value, size)?;
                 }
-                summaries.push(window.summary()?, window.ring.len() as i64);
-                lengths.push(|| {
+                let shown = (window.summary()?, window.ring().0.len() as i64);
+                if self.needed[0] && items.len() <= MOST_LISTED {
                     items.extend(window.values());
-                    window.ring.len()
-                });
-                if self.exclude_current { window.add(value, self.size) } else { Ok(()) }
-            })?;
-            if items.len() > MOST_LISTED {
+                }
+                if let (Some(value), true) = (value, exclude_current) {
+                    window.add(value, size)?;
+                }
+                Ok(shown)
+            })
+        };
+        blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
+            summaries.extend(block.iter().copied());
+            lengths.extend(block.iter().map(|&(_, count)| count as usize).inspect(|count| listed += count));
+            if listed > MOST_LISTED {
                 return exec_err!(
                     "window_values holds over {MOST_LISTED} values in one step; lower --step-rows or size"
                 );
             }
-        }
-        let values = lengths.finish(|lengths| list_of::<N>(lengths, items, &self.types.given))?;
+            Ok(())
+        })?;
+        let values = lengths.finish(|lengths| list_of::<N>(lengths, items, &types.given))?;
         Ok([values].into_iter().chain(summaries.finish()?).collect())
     }
 
-    fn save(&self, slots: &[&Window<N>]) -> Result<Vec<ArrayRef>> {
-        let lengths = slots.iter().map(|window| window.ring.len()).collect();
+    fn save(&self, slots: &[&W]) -> Result<Vec<ArrayRef>> {
+        let lengths = slots.iter().map(|window| window.ring().0.len()).collect();
         let items = slots.iter().flat_map(|window| window.values()).collect();
-        let in_newest = Int64Array::from_iter_values(slots.iter().map(|window| window.next as i64));
-        Ok(vec![list_of::<N>(lengths, items, &self.types.input)?, Arc::new(in_newest)])
+        let in_newest = Int64Array::from_iter_values(slots.iter().map(|window| window.ring().1 as i64));
+        Ok(vec![list_of::<N>(lengths, items, &self.settings.types.input)?, Arc::new(in_newest)])
     }
 
-    fn load(&self, columns: &[ArrayRef], _: usize) -> Result<Vec<Window<N>>> {
-        let lists = columns[0].as_list::<i32>();
+    fn load(&self, columns: &[ArrayRef], _: usize) -> Result<Vec<W>> {
+        let (lists, size) = (columns[0].as_list::<i32>(), self.settings.size);
         let items = lists.values().as_primitive::<N>().values();
         let windows =
             lists.offsets().windows(2).zip(columns[1].as_primitive::<Int64Type>().values()).map(|(ends, &next)| {
                 let (values, next) = (&items[ends[0] as usize..ends[1] as usize], next as usize);
-                if next >= self.size || (values.len() != next && values.len() != self.size) {
+                if next >= size || (values.len() != next && values.len() != size) {
                     return exec_err!("its saved state is for another size");
                 }
                 let (older, newest) = values.split_at(values.len() - next);
-                let mut window = Window { ring: [newest, older].concat(), next, ..Window::default() };
-                if self.size > SHORT {
-                    window.summarise()?;
-                }
-                Ok(window)
+                Ok(W::new([newest, older].concat(), next, size)?)
             });
         windows.collect()
     }
 
-    fn heap_bytes(window: &Window<N>) -> usize {
-        let blocks = |blocks: &Blocks<N>| size_of::<Blocks<N>>() + blocks.endings.capacity() * size_of::<Summary<N>>();
-        window.ring.capacity() * size_of::<N::Native>() + window.blocks.as_deref().map_or(0, blocks)
+    fn heap_bytes(window: &W) -> usize {
+        window.heap_bytes()
     }
 }
 

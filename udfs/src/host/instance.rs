@@ -71,7 +71,15 @@ impl Instance {
         self.output(&columns, 0)
     }
 
+    /// Asks for a slot's timer to be brought into the cache.
+    #[doc(hidden)]
+    #[inline]
+    pub fn prefetch_timer(&self, slot: u32) {
+        self.emitter.prefetch(slot);
+    }
+
     /// A slot's pending timer. Timers are not part of [`save`](Self::save).
+    #[inline]
     pub fn timer(&self, slot: u32) -> Option<Timer> {
         self.emitter.timers.get(slot as usize).copied().flatten()
     }
@@ -84,6 +92,7 @@ impl Instance {
     }
 
     /// Removes a slot's timer, if it has one.
+    #[inline]
     pub fn cancel_timer(&mut self, slot: u32) {
         if let Some(pending) = self.emitter.timers.get_mut(slot as usize) {
             *pending = None;

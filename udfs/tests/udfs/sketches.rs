@@ -35,6 +35,22 @@ fn all_are_exact_on_small_input() {
 }
 
 #[test]
+fn running_percentile_is_exact_over_its_first_values_whatever_their_order() {
+    let orders: [fn(i64) -> i64; 4] = [|row| row, |row| -row, |row| row * 7919 % 499, |row| row * row % 13];
+    for (order, p) in orders.into_iter().flat_map(|order| [0.0, 0.1, 0.5, 0.9, 1.0].map(|p| (order, p))) {
+        let columns = run_over("running_percentile", vec![constant("p", p)], &[0; 500], integers((0..500).map(order)));
+        let mut sorted = Vec::new();
+        let exact = (0..500).map(|row| {
+            sorted.insert(sorted.partition_point(|&other| other < order(row)), order(row));
+            let position = p * row as f64;
+            let (low, high) = (sorted[position.floor() as usize] as f64, sorted[position.ceil() as usize] as f64);
+            Some(low + (high - low) * position.fract())
+        });
+        assert_close(&columns.unwrap()[0], exact);
+    }
+}
+
+#[test]
 fn running_distinct_stays_within_two_percent() {
     let counts = run_over("running_distinct", vec![], &[0; 80_000], integers((0..80_000).map(|row| row / 2))).unwrap();
     for (row, count) in as_floats(&counts[0]).into_iter().enumerate() {

@@ -14,7 +14,7 @@ use tailrace_udfs::{Rows, Timer};
 use super::CallSpec;
 use crate::delta::batch_of;
 use crate::error::{Error, Result};
-use crate::state::{ABSENT, Column, Timers};
+use crate::state::{ABSENT, Column, Timers, prefetch};
 
 /// How often a timer may repeat once the input has ended, and between two rows before that.
 const MOST_ROUNDS_AT_END: usize = 10_000;
@@ -60,7 +60,8 @@ impl Rung {
         if self.places.is_empty() {
             return Ok((self.states, RecordBatch::new_empty(schema.clone())));
         }
-        self.places.sort_unstable();
+        // They are a few sorted runs, which this sort merges.
+        self.places.sort();
         let rows: Vec<_> = self.places.iter().map(|&(.., part, row)| (part, row)).collect();
         let column =
             |index: usize| interleave(&self.parts.iter().map(|part| part[index].as_ref()).collect::<Vec<_>>(), &rows);
@@ -97,6 +98,7 @@ impl Alarms {
 
         let (mut holding_rows, mut holding_states) = (Vec::new(), Vec::new());
         for (row, &state) in rows.slots.iter().enumerate() {
+            self.look_ahead(instance, rows.slots.get(row + 16).copied());
             self.extend_life(state, times[row]);
             if let Some(timer) = instance.timer(state).filter(|timer| timer.row == first + row as u64) {
                 self.hold(timer, times[row]);
@@ -117,6 +119,14 @@ impl Alarms {
         let mut rung = Rung::default();
         self.fire(instance, bound, &mut rung)?;
         Ok(rung)
+    }
+
+    #[inline(always)]
+    fn look_ahead(&self, instance: &Instance, state: Option<u32>) {
+        if let Some(state) = state {
+            prefetch(&self.watches, state as usize);
+            instance.prefetch_timer(state);
+        }
     }
 
     fn extend_life(&mut self, state: u32, time: i64) {
@@ -141,8 +151,9 @@ impl Alarms {
 
     fn fire(&mut self, instance: &mut Instance, bound: i64, rung: &mut Rung) -> Result<()> {
         for _ in 0..if bound == i64::MAX { MOST_ROUNDS_AT_END } else { MOST_ROUNDS } {
-            let mut due = Vec::new();
-            for (queued, state) in self.queue.due(bound, usize::MAX) {
+            let (mut due, entries) = (Vec::new(), self.queue.due(bound, usize::MAX));
+            for (at, &(queued, state)) in entries.iter().enumerate() {
+                self.look_ahead(instance, entries.get(at + 16).map(|&(_, state)| state));
                 let watch = &mut self.watches[state as usize];
                 let Some(timer) = watch.queued.take_if(|time| *time == queued).and(instance.timer(state)) else {
                     continue;
