@@ -58,6 +58,14 @@ impl Arena {
         prefetch(&self.views, slot);
     }
 
+    /// Fetches the start of a long value, whose view should be in the cache by now.
+    #[inline]
+    pub fn prefetch_value(&self, slot: usize) {
+        if slot < self.views.len() {
+            prefetch(self.get(slot), 0);
+        }
+    }
+
     #[inline]
     pub fn get(&self, slot: usize) -> &[u8] {
         let view = u128::from_le_bytes(self.views[slot]);

@@ -181,6 +181,39 @@ fn long_values_survive_sharing_and_free_their_memory() {
 }
 
 #[test]
+fn rows_are_sorted_by_time_however_their_times_are_spread() {
+    let mut random = StdRng::seed_from_u64(6);
+    for (rows, range) in [0, 1, 2, 50, 3000].into_iter().flat_map(|rows| [0, 9, 9000, i64::MAX].map(|to| (rows, to))) {
+        let mut times: Vec<i64> = (0..rows).map(|_| random.random_range(-range..=range)).collect();
+        for outliers in [&[][..], &[i64::MAX, i64::MIN]] {
+            times.extend(outliers);
+            let mut expected: Vec<u32> = (0..times.len() as u32).collect();
+            expected.sort_by_key(|&row| times[row as usize]);
+            assert_eq!(by_time(&times), expected);
+        }
+    }
+}
+
+#[test]
+fn keys_get_slots_in_the_order_of_their_first_rows_however_they_repeat() {
+    let mut random = StdRng::seed_from_u64(7);
+    for (width, burst) in [(1, 30), (1, 100_000), (2, 300), (6, 3)] {
+        let values: Vec<i64> = (0..5000).map(|row| row / 20 + random.random_range(0..burst)).collect();
+        let columns = vec![Arc::new(Int64Array::from(values.clone())) as ArrayRef; width];
+        let interned = KeyTable::new(&vec![DataType::Int64; width]).unwrap().intern(&columns, 5000).unwrap();
+        let (mut model, mut fresh_rows) = (HashMap::new(), Vec::new());
+        for (row, value) in values.iter().enumerate() {
+            let slot = model.entry(value).or_insert_with(|| {
+                fresh_rows.push(row as u32);
+                fresh_rows.len() as u32 - 1
+            });
+            assert_eq!(interned.slots[row], *slot);
+        }
+        assert_eq!(interned.fresh_rows, fresh_rows);
+    }
+}
+
+#[test]
 fn each_timer_fires_once_when_it_is_due() {
     let mut random = StdRng::seed_from_u64(3);
     let (mut timers, mut model) = (Timers::default(), BTreeMap::new());

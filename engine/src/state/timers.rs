@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
+use super::by_time;
+
 /// Timers cannot be cancelled and are not saved: check that a slot is still due, and set timers again on restore.
 ///
 /// Those set between two calls of [`due`](Self::due) are sorted together into a run, which costs next to nothing
@@ -88,11 +90,19 @@ impl Timers {
     }
 
     fn seal(&mut self) {
-        if !self.recent.is_empty() {
-            self.recent.sort_by_key(|&(time, _)| time);
-            self.in_runs += self.recent.len();
-            self.runs.push(Run(self.recent.drain(..).rev().collect()));
+        if self.recent.is_empty() {
+            return;
         }
+        self.in_runs += self.recent.len();
+        let run = match self.recent.is_sorted_by_key(|&(time, _)| time) {
+            true => self.recent.iter().rev().copied().collect(),
+            false => {
+                let times: Vec<i64> = self.recent.iter().map(|&(time, _)| time).collect();
+                by_time(&times).iter().rev().map(|&at| self.recent[at as usize]).collect()
+            }
+        };
+        self.runs.push(Run(run));
+        self.recent.clear();
     }
 
     pub fn bytes(&self) -> usize {

@@ -8,7 +8,7 @@ use arrow::compute::take_record_batch;
 use super::chunk::{Chunk, Run};
 use crate::delta::BATCH_ROWS;
 use crate::error::Result;
-use crate::state::SortKey;
+use crate::state::{SortKey, by_time};
 
 /// Fewer rows than this are not worth a piece of their own.
 const LEAST_SHARE: usize = 1024;
@@ -40,7 +40,7 @@ impl Order {
         if (1..chunk.len()).all(|row| compare(row - 1, row).is_lt()) {
             return Ok(chunk.clone());
         }
-        let mut rows = by_time(&chunk.times, parts.len() > 1);
+        let mut rows = by_time(&chunk.times);
         if !self.then_by.is_empty() || parts.len() > 1 || !chunk.arrivals.is_sorted() {
             for ties in rows.chunk_by_mut(|&a, &b| chunk.times[a as usize] == chunk.times[b as usize]) {
                 ties.sort_by(|&a, &b| compare(a as usize, b as usize));
@@ -109,25 +109,4 @@ fn partition_point(length: usize, before: impl Fn(usize) -> bool) -> usize {
         if before(middle) { low = middle + 1 } else { high = middle }
     }
     low
-}
-
-/// The rows by time, ties in their present order. `in_runs` says that they are a few sorted stretches.
-fn by_time(times: &[i64], in_runs: bool) -> Vec<u32> {
-    let least = times.iter().copied().min().unwrap_or(0);
-    // Times are often whole seconds in a finer unit; without their common zeros they fit a word beside the row.
-    let bits = times.iter().fold(0, |bits, time| bits | time.abs_diff(least));
-    let (zeros, row_bits) = (bits.trailing_zeros().min(63), usize::BITS - times.len().leading_zeros());
-    if (bits >> zeros).leading_zeros() < row_bits {
-        let mut pairs: Vec<(i64, u32)> = times.iter().copied().zip(0..).collect();
-        pairs.sort();
-        return pairs.into_iter().map(|(_, row)| row).collect();
-    }
-    let mut packed: Vec<u64> =
-        times.iter().zip(0..).map(|(time, row)| time.abs_diff(least) >> zeros << row_bits | row).collect();
-    if in_runs {
-        packed.sort()
-    } else {
-        packed.sort_unstable()
-    }
-    packed.into_iter().map(|word| (word & ((1 << row_bits) - 1)) as u32).collect()
 }

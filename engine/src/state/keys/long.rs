@@ -2,77 +2,81 @@
 
 use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
-
-use crate::state::{ABSENT, Slots};
+use crate::state::arena::Arena;
+use crate::state::index::Index;
+use crate::state::{ABSENT, Slots, entry};
 
 #[derive(Debug, Default)]
 pub struct LongValues {
-    /// Each value, and how many keys hold it.
-    values: Vec<(Box<[u8]>, u32)>,
-    /// Hashes and numbers.
-    index: HashTable<(u32, u32)>,
+    values: Arena,
+    /// Each value's tag in the index, and how many keys hold it.
+    uses: Vec<(u32, u32)>,
+    index: Index,
     hasher: foldhash::fast::RandomState,
     numbers: Slots,
-    value_bytes: usize,
-}
-
-/// The table looks at both ends of a hash.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl LongValues {
-    fn lookup(&self, value: &[u8]) -> (u32, Option<u32>) {
-        let hash = self.hasher.hash_one(value) as u32;
-        let matches = |&(other, number): &(u32, u32)| other == hash && *self.values[number as usize].0 == *value;
-        (hash, self.index.find(spread(hash), matches).map(|&(_, number)| number))
+    /// Also fetches what looking them up will touch, in stages, each of which tells where the next is.
+    fn tags(&self, values: &[&[u8]]) -> Vec<u32> {
+        let tags: Vec<u32> = values.iter().map(|value| self.index.tag(&[self.hasher.hash_one(value)])).collect();
+        tags.iter().for_each(|&tag| self.index.prefetch(tag));
+        self.index.likely_slots(&tags).for_each(|number| self.values.prefetch(number));
+        self.index.likely_slots(&tags).for_each(|number| self.values.prefetch_value(number));
+        tags
     }
 
-    pub fn find(&self, value: &[u8]) -> u32 {
-        self.lookup(value).1.unwrap_or(ABSENT)
+    #[inline]
+    fn probe(&self, value: &[u8], tag: u32) -> Result<u32, usize> {
+        self.index.probe(tag, |number| self.get(number) == value)
     }
 
-    /// The number of `value`. The key that it goes into must [`retain`](Self::retain) it.
-    pub fn intern(&mut self, value: &[u8]) -> u32 {
-        let (hash, found) = self.lookup(value);
-        found.unwrap_or_else(|| {
-            let number = self.numbers.allocate();
-            self.values.resize_with(self.numbers.end(), Default::default);
-            self.values[number as usize] = (value.into(), 0);
-            self.value_bytes += value.len();
-            self.index.insert_unique(spread(hash), (hash, number), |&(hash, _)| spread(hash));
-            number
-        })
+    /// The number of each value, or [`ABSENT`].
+    pub fn find(&self, values: &[&[u8]]) -> Vec<u32> {
+        values.iter().zip(self.tags(values)).map(|(value, tag)| self.probe(value, tag).unwrap_or(ABSENT)).collect()
+    }
+
+    /// The number of each value. The keys that they go into must [`retain`](Self::retain) them.
+    pub fn intern(&mut self, values: &[&[u8]]) -> Vec<u32> {
+        self.index.reserve(self.numbers.len() + values.len());
+        let tagged = values.iter().zip(self.tags(values));
+        let numbers = tagged.map(|(value, tag)| {
+            self.probe(value, tag).unwrap_or_else(|vacancy| {
+                let number = self.numbers.allocate();
+                self.values.grow(self.numbers.end());
+                self.values.put(number as usize, value);
+                *entry(&mut self.uses, number) = (tag, 0);
+                self.index.fill(vacancy, tag, number);
+                number
+            })
+        });
+        numbers.collect()
     }
 
     pub fn retain(&mut self, number: u32) {
-        self.values[number as usize].1 += 1;
+        self.uses[number as usize].1 += 1;
     }
 
     pub fn release(&mut self, number: u32) {
-        let (value, holders) = &mut self.values[number as usize];
+        let (tag, holders) = &mut self.uses[number as usize];
         *holders -= 1;
         if *holders == 0 {
-            let value = std::mem::take(value);
-            let hash = self.hasher.hash_one(&*value) as u32;
-            if let Ok(entry) = self.index.find_entry(spread(hash), |&(_, other)| other == number) {
-                entry.remove();
-            }
-            self.value_bytes -= value.len();
+            self.index.remove(*tag, number);
+            self.values.release(number as usize);
             self.numbers.free(number);
         }
     }
 
+    #[inline]
     pub fn get(&self, number: u32) -> &[u8] {
-        &self.values[number as usize].0
+        self.values.get(number as usize)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.numbers.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
-        self.value_bytes + 24 * self.values.capacity() + self.index.allocation_size() + self.numbers.bytes()
+        self.values.bytes() + 8 * self.uses.capacity() + self.index.bytes() + self.numbers.bytes()
     }
 }

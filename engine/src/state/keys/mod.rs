@@ -1,6 +1,8 @@
 //! Maps keys to dense slots. A key of any columns is packed into a few words, so one tight loop serves all types.
 
 mod long;
+mod pack;
+mod repeats;
 mod single;
 mod small;
 
@@ -11,6 +13,8 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 
 use self::long::LongValues;
+use self::pack::pack;
+use self::repeats::Repeats;
 use self::small::SmallKeys;
 use super::cells::{BytesBuilder, Cells, Codec, Form, INLINE, Values};
 use super::index::{Index, fold, prefetch};
@@ -18,7 +22,9 @@ use super::{ABSENT, Slots};
 use crate::error::Result;
 
 /// Rows packed at a time: few enough for their words to stay in the first-level cache.
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
+/// After a block with few repeated keys, so many are not searched for any.
+const BLOCKS_OF_REST: usize = 15;
 
 /// NULL is a key like any other. With no columns, every row has the same key.
 #[derive(Debug)]
@@ -32,6 +38,8 @@ pub struct KeyTable {
     index: Index,
     long: LongValues,
     small: SmallKeys,
+    /// How many more blocks go without a search for repeats.
+    resting: usize,
     pub slots: Slots,
 }
 
@@ -82,6 +90,7 @@ impl KeyTable {
             index,
             long,
             small,
+            resting: 0,
             slots,
         })
     }
@@ -108,12 +117,9 @@ impl KeyTable {
         let mut packed = Vec::new();
         for first in (0..rows).step_by(BLOCK) {
             let (block, layout) = (first..rows.min(first + BLOCK), (&self.columns[..], self.value_words, self.width));
-            pack(layout, &cells, block, &mut packed, |value| self.long.intern(value));
-            if self.width > 1 {
-                by_width!(self.intern_block(&packed, &mut interned));
-            } else if !self.small.extend(&packed, &mut interned.slots) {
-                self.intern_block::<1>(&packed, &mut interned);
-                self.small.learn(&packed, &interned.slots[first..], self.slots.len());
+            pack(layout, &cells, block, &mut packed, |values| self.long.intern(values));
+            if self.width > 1 || !self.small.extend(&packed, &mut interned.slots) {
+                by_width!(self.intern_block(&mut packed, &mut interned));
             }
         }
         if !self.long.is_empty() {
@@ -128,7 +134,7 @@ impl KeyTable {
         let (mut slots, mut packed) = (Vec::with_capacity(rows), Vec::new());
         for first in (0..rows).step_by(BLOCK) {
             let (block, layout) = (first..rows.min(first + BLOCK), (&self.columns[..], self.value_words, self.width));
-            pack(layout, &cells, block, &mut packed, |value| self.long.find(value));
+            pack(layout, &cells, block, &mut packed, |values| self.long.find(values));
             if self.width > 1 || !self.small.extend(&packed, &mut slots) {
                 by_width!(self.find_block(&packed, &mut slots));
             }
@@ -263,7 +269,29 @@ impl KeyTable {
         tags
     }
 
-    fn intern_block<const W: usize>(&mut self, packed: &[u64], interned: &mut Interned) {
+    fn intern_block<const W: usize>(&mut self, packed: &mut [u64], interned: &mut Interned) {
+        let width = if W == 0 { self.width } else { W };
+        let (rows, first, fresh) = (packed.len() / width, interned.slots.len(), interned.fresh_rows.len());
+        if self.resting > 0 || rows < BLOCK / 8 {
+            self.resting = self.resting.saturating_sub(1);
+            return self.intern_each::<W>(packed, interned);
+        }
+        let repeats = Repeats::find::<W>(packed, width);
+        let leaders = repeats.leaders();
+        if 3 * leaders.len() > 2 * rows {
+            self.resting = BLOCKS_OF_REST;
+        }
+        for (place, row) in leaders.iter().map(|&row| usize::from(row)).enumerate() {
+            packed.copy_within(row * width..(row + 1) * width, place * width);
+        }
+        self.intern_each::<W>(&packed[..leaders.len() * width], interned);
+        for row in &mut interned.fresh_rows[fresh..] {
+            *row = first as u32 + u32::from(leaders[*row as usize - first]);
+        }
+        repeats.spread(rows, &mut interned.slots);
+    }
+
+    fn intern_each<const W: usize>(&mut self, packed: &[u64], interned: &mut Interned) {
         let width = if W == 0 { self.width } else { W };
         self.index.reserve(self.len() + packed.len() / width);
         let tags = self.tags::<W>(packed);
@@ -283,6 +311,9 @@ impl KeyTable {
             };
             interned.slots.push(slot);
         }
+        if W == 1 {
+            self.small.learn(packed, &interned.slots[interned.slots.len() - packed.len()..], self.slots.len());
+        }
     }
 
     fn find_block<const W: usize>(&self, packed: &[u64], slots: &mut Vec<u32>) {
@@ -296,48 +327,6 @@ impl KeyTable {
 #[inline(always)]
 fn same(left: &[u64], right: &[u64]) -> bool {
     left.iter().zip(right).fold(0, |differences, (left, right)| differences | (left ^ right)) == 0
-}
-
-/// Lays the keys of `rows` out one after another. A value too long for its two words stands there as its number.
-fn pack(
-    (columns, value_words, width): (&[(Codec, usize)], usize, usize),
-    cells: &[Cells],
-    rows: std::ops::Range<usize>,
-    packed: &mut Vec<u64>,
-    mut number: impl FnMut(&[u8]) -> u32,
-) {
-    // Every word of a value is written below, but the bits of NULLs are only set.
-    if width > value_words {
-        packed.clear();
-    }
-    packed.resize(rows.len() * width, 0);
-    for (column, (&(ref codec, at), cells)) in columns.iter().zip(cells).enumerate() {
-        let keys = packed.chunks_exact_mut(width);
-        let put = |key: &mut [u64], pair: u128| (key[at], key[at + 1]) = (pair as u64, (pair >> 64) as u64);
-        match &cells.values {
-            Values::Words(words) => keys.zip(&words[rows.clone()]).for_each(|(key, &word)| key[at] = word as u64),
-            Values::Wide(wide) => keys.zip(&wide[rows.clone()]).for_each(|(key, &value)| put(key, value as u128)),
-            Values::Bytes(bytes) if bytes.views()[rows.clone()].iter().all(|&view| view as u32 as usize <= INLINE) => {
-                keys.zip(&bytes.views()[rows.clone()]).for_each(|(key, &view)| put(key, view));
-            }
-            Values::Bytes(bytes) => {
-                for ((key, &view), row) in keys.zip(&bytes.views()[rows.clone()]).zip(rows.clone()) {
-                    let length = view as u32;
-                    let long = length as usize > INLINE && cells.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-                    put(key, if long { u128::from(length) | u128::from(number(bytes.value(row))) << 64 } else { view });
-                }
-            }
-        }
-        if let Some(nulls) = &cells.nulls {
-            for row in (!&nulls.inner().slice(rows.start, rows.len())).set_indices() {
-                let key = &mut packed[row * width..][..width];
-                key[at..at + if codec.form == Form::Word { 1 } else { 2 }].fill(0);
-                if let Some(mask) = key.get_mut(value_words + column / 64) {
-                    *mask |= 1 << (column % 64);
-                }
-            }
-        }
-    }
 }
 
 /// Which of `shards` shards each of `rows` rows belongs to. Keys that a [`KeyTable`] takes as equal share a shard.
