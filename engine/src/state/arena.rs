@@ -178,10 +178,13 @@ impl Arena {
     pub fn read(&self, slots: &[u32]) -> Values {
         let views =
             || slots.iter().map(|&slot| self.views.get(slot as usize).map_or(0, |&view| u128::from_le_bytes(view)));
+        if self.live == 0 {
+            return BytesBuilder::of_inline(views().collect());
+        }
         // Each chunk's place among the shared ones. Few values do not pay for a list of many chunks.
         let mut places = vec![ABSENT; if 8 * slots.len() >= self.chunks.len() { self.chunks.len() } else { 0 }];
         let (mut shared, mut held, mut wanted, mut copied) = (Vec::new(), 0, 0, 0);
-        for view in views().take(if self.live == 0 { 0 } else { usize::MAX }).filter(|&view| length(view) > INLINE) {
+        for view in views().filter(|&view| length(view) > INLINE) {
             wanted += length(view);
             match (places.get_mut(chunk(view)), &self.chunks[chunk(view)].sealed) {
                 (Some(place), Some(bytes)) if *place == ABSENT => {

@@ -225,6 +225,11 @@ impl BytesBuilder {
         Self::sharing(Vec::new(), rows, long_bytes)
     }
 
+    pub fn of_inline(views: Vec<u128>) -> Values {
+        debug_assert!(views.iter().all(|&view| view as u32 as usize <= INLINE));
+        Self { views, full: Vec::new(), filling: Vec::new() }.finish()
+    }
+
     /// Its buffers begin with `shared`.
     pub fn sharing(shared: Vec<arrow::buffer::Buffer>, rows: usize, long_bytes: usize) -> Self {
         Self { views: Vec::with_capacity(rows), full: shared, filling: Vec::with_capacity(long_bytes.min(1 << 30)) }

@@ -97,6 +97,30 @@ fn check_promptness(outcome: &Outcome, aggregation: &Aggregation, closed: impl F
 }
 
 #[test]
+fn hopping_windows_take_rows_in_any_order() {
+    for seed in 0..3 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let aggregation = Aggregation { keys: Vec::new(), ..aggregation(random, Emit::Final) };
+        let row = |number| {
+            let time = random.random_range(-400..400);
+            Row::random(random, Some(time), number)
+        };
+        let (rows, mut taken) = ((0..400).map(row).collect::<Vec<_>>(), BTreeMap::<_, Vec<_>>::new());
+        for (row, time) in rows.iter().filter_map(|row| Some((row, row.time?))) {
+            (time - 4..=time)
+                .filter(|start| start % 2 == 0)
+                .for_each(|start| taken.entry(start).or_default().push(row.clone()));
+        }
+        let expected: Vec<_> =
+            taken.iter().map(|(&start, rows)| reference(&aggregation, rows, &[start, start + 5])).collect();
+        let windows = windows("HOPPING (SIZE 5 ms, ADVANCE BY 2 ms)").unwrap();
+        let spec = WindowAggregate { aggregation, time: TIME, windows, grace: 0 };
+        let events = [Event::Rows(0, batch(&rows).into()), Event::Watermarks(vec![0])];
+        assert_eq!(answer(&run(&spec, 1, &events, seed).unwrap().deltas), answer(&expected), "seed {seed}");
+    }
+}
+
+#[test]
 fn time_windows_equal_a_batch() {
     for seed in 0..240 {
         let random = &mut StdRng::seed_from_u64(seed);

@@ -4,19 +4,22 @@
 //! after it; the back ones are merged in one cache. A window is then two merges, however many panes it has, and when
 //! the front has expired the back becomes the front.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use crate::operators::aggregate::{Edit, Slide};
 
 /// Up to so many panes, caches save nothing.
 const FEW: usize = 4;
+/// A new pane is put in its place at once if no more than so many come after it.
+const NEAR: usize = 64;
 
 /// The rows of one key that are in exactly the windows `first..=last`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Pane {
-    pub slot: u32,
     pub first: i64,
     pub last: i64,
+    pub slot: u32,
 }
 
 /// Where in the bank the state of the pane in `slot` is. Its cache comes next.
@@ -53,24 +56,42 @@ pub(super) struct Queue {
     active: usize,
     /// How many of the active panes are the front; 0 if no cache is true. The next holds the back's cache.
     front: usize,
+    /// Panes that came far out of order. They take their places when they are near the front, where that is cheap.
+    stragglers: Option<Box<Stragglers>>,
 }
+
+/// Never empty. Few keys have any, so it is kept in a box.
+#[derive(Default)]
+struct Stragglers(BinaryHeap<Reverse<Pane>>);
 
 impl Queue {
     pub fn insert(&mut self, pane: Pane) {
-        let is_before = |other: &Pane| (other.first, other.last) <= (pane.first, pane.last);
-        if self.panes.back().is_none_or(is_before) {
-            return self.panes.push_back(pane);
-        }
         // The active panes are in another order, but all begin before any that is new.
-        self.panes.insert(self.panes.partition_point(is_before).max(self.active), pane);
+        match self.panes.range(self.active..).rev().take(NEAR).take_while(|&&other| other > pane).count() {
+            0 => self.panes.push_back(pane),
+            NEAR => self.stragglers.get_or_insert_default().0.push(Reverse(pane)),
+            later => self.panes.insert(self.panes.len() - later, pane),
+        }
+    }
+
+    fn first_straggler(&self) -> Option<Pane> {
+        self.stragglers.as_ref()?.0.peek().map(|first| first.0)
     }
 
     /// The first window from `next` on that has rows.
     pub fn next_window(&self, next: i64) -> Option<i64> {
-        self.panes.front().map(|pane| if self.active > 0 { next } else { pane.first.max(next) })
+        if self.active > 0 {
+            return Some(next);
+        }
+        self.panes.front().copied().into_iter().chain(self.first_straggler()).map(|pane| pane.first.max(next)).min()
     }
 
     fn activate(&mut self, key: u32, window: i64, work: &mut Work) {
+        while let Some(pane) = self.first_straggler().filter(|pane| pane.first <= window) {
+            self.stragglers.take_if(|stragglers| stragglers.0.pop().is_some() && stragglers.0.is_empty());
+            let earlier = self.panes.range(self.active..).take_while(|&&other| other < pane).count();
+            self.panes.insert(self.active + earlier, pane);
+        }
         while let Some(&pane) = self.panes.get(self.active).filter(|pane| pane.first <= window) {
             work.slide.entering.push((key, state(pane.slot)));
             // Panes that expire together are made one, unless that would spoil the caches.
