@@ -199,6 +199,26 @@ impl VisitorMut for Declarations<'_> {
     }
 }
 
+/// DataFusion sees no outer column between square brackets, but does in the call that they stand for.
+fn list_as_call(expr: &mut Expr) {
+    let Expr::Array(list) = expr else { return };
+    let args = list.elem.drain(..).map(|item| ast::FunctionArg::Unnamed(item.into())).collect();
+    *expr = Expr::Function(ast::Function {
+        name: Ident::new("make_array").into(),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: vec![],
+        }),
+        parameters: ast::FunctionArguments::None,
+        uses_odbc_syntax: false,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    });
+}
+
 /// The second pass: references to columns and functions.
 struct Uses<'a>(&'a mut Names, &'a SessionState);
 
@@ -241,6 +261,9 @@ impl VisitorMut for Uses<'_> {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
             self.0.joins(table_with_joins);
+        }
+        if let TableFactor::UNNEST { array_exprs, .. } = factor {
+            array_exprs.iter_mut().for_each(list_as_call);
         }
         ControlFlow::Continue(())
     }

@@ -144,8 +144,10 @@ impl Domain {
         };
         let (input, keys) = self.run_with_keys(&limit.input)?;
         let order = if let LogicalPlan::Sort(sort) = &*limit.input { &sort.expr[..] } else { &[] };
-        let order = order.iter().map(|key| Ok(key.with_expr(self.bound(&key.expr, &keys)?))).collect::<Result<_>>()?;
-        let (columns, number) = (columns_of(input.schema()), row_number().partition_by(keys).order_by(order).build()?);
+        let order =
+            order.iter().map(|key| Ok(key.with_expr(self.bound(&key.expr, &keys)?))).collect::<Result<Vec<_>>>()?;
+        let (columns, number) = (columns_of(input.schema()), row_number().partition_by(keys));
+        let number = if order.is_empty() { number } else { number.order_by(order) }.build()?;
         let numbered = LogicalPlanBuilder::from(input).window([number.alias("#row")])?.build()?;
         let last = fetch.map(|fetch| ident("#row").lt_eq(lit(skip.saturating_add(fetch) as u64)));
         let first = (skip > 0).then(|| ident("#row").gt(lit(skip as u64)));

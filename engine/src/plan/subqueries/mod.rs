@@ -84,16 +84,11 @@ fn is_left_to_us(expr: &Expr, host: &LogicalPlan) -> bool {
 
 /// Replaces a `LATERAL` join that DataFusion would leave by a plain one.
 pub fn join_lateral(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<LogicalPlan> {
+    let plan = without_first_lateral(plan)?;
     let LogicalPlan::Join(join @ Join { join_type: JoinType::Inner | JoinType::Left, .. }) = &plan else {
         return Ok(plan);
     };
-    let rows = match &*join.right {
-        LogicalPlan::Subquery(lateral) => lateral.subquery.as_ref().clone(),
-        LogicalPlan::SubqueryAlias(named) if let LogicalPlan::Subquery(lateral) = &*named.input => {
-            builder::subquery_alias(lateral.subquery.as_ref().clone(), named.alias.clone())?
-        }
-        _ => return Ok(plan),
-    };
+    let Some(rows) = lateral_rows(&join.right)? else { return Ok(plan) };
     if is_plain(&rows, Use::Rows, join.left.schema()) {
         return Ok(plan);
     }
@@ -114,6 +109,25 @@ pub fn join_lateral(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<Logic
     let exprs: Vec<_> = domain.keys(&rows)?.into_iter().chain(own.map(Expr::Column)).collect();
     let rows = LogicalPlan::Projection(Projection::try_new(as_named(exprs, &join.schema), Arc::new(rows))?);
     super::optimize::filtered(rows, condition.into_iter().collect())
+}
+
+/// What `LATERAL` stands before, if it does.
+fn lateral_rows(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    match plan {
+        LogicalPlan::Subquery(lateral) => Ok(Some(lateral.subquery.as_ref().clone())),
+        LogicalPlan::SubqueryAlias(named) if let LogicalPlan::Subquery(lateral) = &*named.input => {
+            builder::subquery_alias(lateral.subquery.as_ref().clone(), named.alias.clone()).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The first item of a `FROM` has nothing to its left, so its outer columns are those of the subquery that it is in.
+fn without_first_lateral(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let first = plan.inputs().into_iter().next().filter(|_| !matches!(plan, LogicalPlan::SubqueryAlias(_)));
+    let Some(rows) = first.map(lateral_rows).transpose()?.flatten() else { return Ok(plan) };
+    let mut rows = Some(rows);
+    Ok(plan.map_children(|input| Ok(Transformed::yes(rows.take().unwrap_or(input))))?.data)
 }
 
 /// Whether `plan` reads nothing but the outer row.
