@@ -146,7 +146,7 @@ def hold_load(server: Server, events: Events, seconds: int) -> tuple[list[float]
         senders = [pool.submit(send) for _ in range(CONNECTIONS)]
         while wait(senders, timeout=max(0, start + len(samples) - time.perf_counter())).not_done:
             samples.append(server.sample())
-        elapsed = time.perf_counter() - start
+        elapsed = max(seconds, time.perf_counter() - start)
         for sender in senders:
             sender.result()
     return latencies, [*samples, server.sample()], elapsed

@@ -120,7 +120,7 @@ def test_a_wrong_request_is_refused(api):
 
 def test_the_last_line_says_why_it_ended(api):
     api.rows(
-        "CREATE STREAM two AS SELECT n FROM numbers LIMIT 2; CREATE STREAM ratio AS SELECT 6 / n AS n FROM numbers"
+        "CREATE STREAM two AS SELECT n FROM numbers LIMIT 2 EMIT FINAL; CREATE STREAM ratio AS SELECT 6 / n AS n FROM numbers"
     )
     with (
         api.consume(stream="two") as finished,

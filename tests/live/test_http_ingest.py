@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import http.client
 import io
 import itertools
 import socket
@@ -124,7 +125,7 @@ def test_a_bad_body_is_refused(api):
         (ARROW, good[:-20], "cut short"),
         (ARROW, good + good, "second stream"),
         (ARROW, b"id\n1\n", "Arrow"),
-        (ARROW, arrow({"name": pa.nulls(10**10)}), "too many rows"),
+        (ARROW, arrow({"name": pa.nulls(10**7)}), "too many rows"),
         (ARROW, arrow({"name": pa.DictionaryArray.from_arrays([0] * 9000, ["x" * 99_000])}), "would fill"),
     ]
     for kind, body, words in refused:
@@ -145,6 +146,14 @@ def test_a_body_over_the_limit_is_refused_however_it_comes(api):
     api.ingest("events", gzip.compress(large), 413, headers={"Content-Encoding": "gzip"})
     api.post("query", 413, sql="SELECT 1 --" + "x" * len(large))
     assert api.value(COUNT) == 0
+
+
+@pytest.mark.parametrize(("stream", "status"), [("events", 413), ("nothing", 404)])
+def test_a_client_that_sends_all_before_it_listens_gets_the_refusal(api, stream, status):
+    connection = http.client.HTTPConnection("127.0.0.1", api.server.http_port)
+    connection.request("POST", f"{PREFIX}ingest/{stream}", b"x" * 30_000_000)
+    assert connection.getresponse().status == status
+    connection.close()
 
 
 def test_a_body_that_stalls_or_breaks_off_writes_nothing(tmp_path):

@@ -143,7 +143,7 @@ def test_other_windows_give_the_final_rows(bare, kind, window):
         while leased := lease(bare, status=(200, 204), timeout_ms=0):
             taken.append(leased)
     assert len({(w["window_start"], w["window_end"]) for w in taken}) == len(taken) > 3
-    final = bare.rows(f"SELECT * FROM ({query}) WHERE window_end < '1970-01-01 01:00'")
+    final = bare.rows(f"SELECT * FROM ({query}) WHERE window_end < '1970-01-01 01:00:00'")
     assert sorted((row for leased in taken for row in leased["rows"]), key=str) == sorted(final, key=str)
 
 

@@ -61,13 +61,20 @@ pub async fn consume(State(app): State<Arc<App>>, Extension(caller): Extension<C
     let Request { stream, from, sql, params, limit, heartbeat_ms } = request::json(&app, &caller, body).await?;
     let heartbeat = request::milliseconds("heartbeat_ms", heartbeat_ms, 5000, 10..=60_000)?;
     let start = from.as_deref().map(str::parse::<Start>).transpose()?;
+    let mut waiting = Vec::new();
     let (source, position) = match (stream, sql) {
         (Some(name), None) if params.is_empty() => {
             let found = Served::find(caller.engine(), caller.namespace(), &name, "stream").map_err(not_found)?;
             if found.is_log() {
                 let permit = caller.admit(Role::Read, "consume", found.name())?;
-                let (Tail::Rows(position, _) | Tail::CaughtUp(position, _) | Tail::Ended(position)) =
-                    read(&app, &found, &permit, start.unwrap_or(Start::Earliest)).await?;
+                let position = match read(&app, &found, &permit, start.unwrap_or(Start::Earliest)).await? {
+                    // The earliest rows may be gone by the next read.
+                    Tail::Rows(position, rows) => {
+                        waiting.extend(rows.into_iter().rev());
+                        position
+                    }
+                    Tail::CaughtUp(position, _) | Tail::Ended(position) => position,
+                };
                 (Source::Log { log: found, permit }, Some(position))
             } else {
                 let sql = format!("SELECT * FROM {} EMIT CHANGES", request::quoted(found.name()));
@@ -77,7 +84,7 @@ pub async fn consume(State(app): State<Arc<App>>, Extension(caller): Extension<C
         (None, Some(sql)) => (follow(&caller, &sql, &params, start).await?, None),
         _ => return Err(Error::sql("give either stream, or sql with its params").into()),
     };
-    let consumer = Consumer { app, source, position, waiting: Vec::new(), room: limit.unwrap_or(u64::MAX), heartbeat };
+    let consumer = Consumer { app, source, position, waiting, room: limit.unwrap_or(u64::MAX), heartbeat };
     let first = consumer.mark("heartbeat");
     let chunks = stream::unfold(Some(consumer), |consumer| async move {
         let mut consumer = consumer?;

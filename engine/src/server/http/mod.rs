@@ -4,6 +4,7 @@
 mod consume;
 mod ingest;
 mod jobs;
+mod linger;
 mod metrics;
 mod query;
 mod request;
@@ -18,7 +19,7 @@ use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn_with_state, map_request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
@@ -72,7 +73,7 @@ pub fn router(gate: Arc<Gate>) -> Router {
     let guarded = guarded_routes().into_iter().fold(Router::new(), with);
     let guarded = guarded.route_layer(from_fn_with_state(app.clone(), authenticate));
     let all = open_routes().into_iter().fold(guarded, with);
-    all.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(app)
+    all.fallback(no_route).method_not_allowed_fallback(wrong_method).layer(map_request(linger::linger)).with_state(app)
 }
 
 /// Gives the request its `Caller`, and counts it for that tenant.
