@@ -38,7 +38,8 @@ impl FewValues {
     pub fn add(&mut self, value: f64, rank: usize) {
         let (first, known, count) = (usize::from(self.first), usize::from(self.known), self.all.len());
         if count == self.all.capacity() {
-            self.all.reserve_exact(count.max(16));
+            // Few steps of growth, but a key with a value or two stays small.
+            self.all.reserve_exact(if count <= 32 { (3 * count).max(8) } else { count });
         }
         self.all.push(value);
         let place = self.near[..known].partition_point(|other| other.total_cmp(&value).is_le());
