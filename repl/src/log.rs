@@ -17,7 +17,8 @@ pub fn start(with_time: bool) {
         filter.parse().inspect_err(|error| warn(&format!("TAILRACE_LOG is not used: {error}"))).ok()
     });
     let filter = chosen.unwrap_or_else(|| Targets::new().with_target("tailrace", Level::INFO));
-    tracing_subscriber::registry().with(Printer { with_time }.with_filter(filter)).init();
+    // A filter of the layer alone would drop the next event after a library has asked whether it may log.
+    tracing_subscriber::registry().with(filter).with(Printer { with_time }).init();
 }
 
 pub fn warn(message: &str) {

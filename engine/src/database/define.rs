@@ -12,7 +12,7 @@ use super::catalog::{Body, JobPlan, Name, Object, Scope, Writable, column_positi
 use super::feed::{FeedPlan, Retention, WindowColumns};
 use super::output::with_op_column;
 use super::record::Columns;
-use crate::connectors::Options;
+use crate::connectors::{Options, Source};
 use crate::error::{Error, Result};
 use crate::plan::{Clock, Goal, Layout, Planned, Relation, Root, Shape, StoredKind};
 use crate::time::Time;
@@ -133,7 +133,10 @@ impl Scope<'_> {
                 .at(options.span("backfill")));
         }
         let declared = Some(self.stored_columns(create)?).filter(|columns| !columns.fields().is_empty());
-        let (source, policy) = self.source("", options, declared)?;
+        let (mut source, policy) = self.source("", options, declared)?;
+        if let Some(columns) = create.watermark.as_ref().and_then(|time| showing(&*source, &time.column.value)) {
+            source = self.source("", options, Some(columns))?.0;
+        }
         if kind != ObjectKind::Table && source.keyed().is_some() {
             return Err(Error::sql("the rows of a table on a server change and have no order, so they are no stream")
                 .with_hint("use CREATE TABLE")
@@ -177,6 +180,16 @@ impl Scope<'_> {
         let writable = Some(Writable { layout, defaults, not_null });
         Ok(Body { schema, relation: Some(relation), feed: Some(feed), writable, job: None })
     }
+}
+
+/// If `name` is a hidden timestamp of `source`, the columns that declare it too: windows see only what is shown.
+fn showing(source: &dyn Source, name: &str) -> Option<SchemaRef> {
+    let schema = source.schema();
+    let (stored, hidden) = schema.fields().split_at(schema.fields().len() - source.hidden_columns());
+    let time =
+        hidden.iter().find(|field| field.name().eq_ignore_ascii_case(name) && field.data_type().is_temporal())?;
+    let fields: Vec<_> = stored.iter().chain([time]).cloned().collect();
+    Some(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
 }
 
 /// A view or a job.

@@ -231,7 +231,6 @@ impl Engine {
             schema: schema.clone(),
             job,
             outbox: None,
-            is_live: self.is_live(),
             resolver: options.resolver().clone(),
             pool: self.environment.pool.clone(),
         }

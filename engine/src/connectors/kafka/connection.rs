@@ -31,8 +31,6 @@ const NEEDS: [(&str, &str); 6] = [
     ("sasl_password", "sasl_username"),
 ];
 const DEFAULT_PORT: u16 = 9092;
-/// How long a run that is meant to end waits for its brokers.
-const DEFAULT_OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A topic and the way to it. It holds the options as written, so it shows no variable's value.
 #[derive(Debug, Clone)]
@@ -41,7 +39,8 @@ pub struct Connection {
     pub resolver: Resolver,
     has_tls: bool,
     mechanism: Option<&'static str>,
-    outage_timeout: Option<Duration>,
+    /// How long the brokers may be out of reach; `None` for ever.
+    pub outage_timeout: Option<Duration>,
 }
 
 impl Connection {
@@ -84,11 +83,6 @@ impl Connection {
         let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let name = |text: &str| ((1..250).contains(&text.len()) && text.bytes().all(is_legal)).then(|| text.into());
         Ok(self.options.parsed("topic", "one name of letters, digits, '.', '_' and '-'", name)?.unwrap_or_default())
-    }
-
-    /// How long the brokers may be out of reach; `None` for ever.
-    pub fn patience(&self, is_live: bool) -> Option<Duration> {
-        self.outage_timeout.or((!is_live).then_some(DEFAULT_OUTAGE_TIMEOUT))
     }
 
     fn brokers(&self) -> Result<Vec<(String, u16)>> {

@@ -75,9 +75,6 @@ pub struct SinkRequest {
     /// A folder of the job's own within the database, for rows that a snapshot covers and a server has yet to take.
     #[cfg_attr(not(any(feature = "kafka", feature = "postgres")), allow(dead_code))]
     pub outbox: Option<Location>,
-    /// Whether the run goes on until it is stopped, and so can wait out any outage.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub is_live: bool,
     pub resolver: Resolver,
     pub pool: Pool,
 }

@@ -34,7 +34,7 @@ fn connector(options: &Options) -> String {
 impl Engine {
     /// A live database waits out any outage. One that is to end must not wait for ever.
     fn with_patience(&self, options: &Options) -> Options {
-        if self.is_live() || connector(options) != "postgres" || options.has("outage_timeout") {
+        if self.is_live() || !matches!(&*connector(options), "kafka" | "postgres") || options.has("outage_timeout") {
             return options.clone();
         }
         options.clone().with("outage_timeout", "30s", tailrace_sql::Span::empty())

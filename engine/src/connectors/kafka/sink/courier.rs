@@ -26,9 +26,9 @@ struct Courier {
 }
 
 /// The thread ends when the outbox is abandoned, or leaves its error there.
-pub fn start(connection: &Connection, is_live: bool, outbox: Arc<Outbox>) -> Result<()> {
+pub fn start(connection: &Connection, outbox: Arc<Outbox>) -> Result<()> {
     let task = format!("write to topic {}", connection.written_topic());
-    let outage = Outage::new(task.clone(), connection.patience(is_live));
+    let outage = Outage::new(task.clone(), connection.outage_timeout);
     let mut courier = Courier { client: Client::producer(connection)?, outbox, outage };
     std::thread::Builder::new().name("tailrace-kafka-sink".into()).spawn(move || {
         if let Err(error) = guarded(|| courier.run()) {

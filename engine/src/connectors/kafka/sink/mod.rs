@@ -9,6 +9,7 @@ mod outbox;
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
 use self::encode::Encoder;
@@ -24,7 +25,7 @@ const SNAPSHOT_BYTES: usize = 16 << 20;
 
 pub struct TopicSink {
     connection: Connection,
-    request: SinkRequest,
+    schema: SchemaRef,
     encoder: Arc<Encoder>,
     /// The rows since the last snapshot.
     rows: Vec<Delta>,
@@ -40,8 +41,8 @@ impl TopicSink {
             encoder: Arc::new(Encoder::new(options, &request.schema)?),
             rows: Vec::new(),
             bytes: 0,
-            outbox: Arc::new(Outbox::new(request.outbox.clone())),
-            request,
+            outbox: Arc::new(Outbox::new(request.outbox)),
+            schema: request.schema,
         })
     }
 }
@@ -49,13 +50,13 @@ impl TopicSink {
 impl Sink for TopicSink {
     fn recover(&mut self, _snapshot: u64, saved: Option<&Value>) -> Result<()> {
         self.outbox.recover(saved)?;
-        courier::start(&self.connection, self.request.is_live, self.outbox.clone())
+        courier::start(&self.connection, self.outbox.clone())
     }
 
     fn write(&mut self, delta: &Delta) -> Result<()> {
         let Delta { batch, weights, .. } = delta.clone().unit_weights()?;
         let columns = batch.columns().iter().map(compacted).collect::<Result<_>>()?;
-        let batch = batch_of(&self.request.schema, columns, batch.num_rows())?;
+        let batch = batch_of(&self.schema, columns, batch.num_rows())?;
         self.bytes += batch.get_array_memory_size();
         self.rows.push(Delta { batch, weights, watermarks: None });
         Ok(())

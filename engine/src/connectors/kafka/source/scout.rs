@@ -18,6 +18,8 @@ use crate::runtime::guarded;
 const INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(200)];
 /// How often new partitions are looked for.
 const DESCRIPTION_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a read that is meant to end waits for its brokers, also in a live database.
+const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a snapshot keeps of a reader.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,10 +65,11 @@ impl Scout {
     pub fn start(connection: &Connection, errand: Errand) -> Result<Self> {
         let (board, (recall, recalled)) = (Arc::new(Mutex::new(Ok(None))), channel());
         let task = format!("read topic {}", connection.written_topic());
+        let patience = connection.outage_timeout.or((!errand.follows).then_some(ONE_SHOT_PATIENCE));
         let mut rounds = Rounds {
             control: Client::consumer(connection, &[])?,
             fetcher: None,
-            outage: Outage::new(task.clone(), connection.patience(errand.follows)),
+            outage: Outage::new(task.clone(), patience),
             interval: INTERVALS[usize::from(errand.follows && connection.options.has("idle_timeout"))],
             connection: connection.clone(),
             errand,

@@ -17,14 +17,7 @@ fn options(pairs: &[(&str, &str)]) -> Options {
 
 fn request(like: &RecordBatch, job: Option<&str>) -> SinkRequest {
     let resolver = Resolver::default().with_backoff(std::time::Duration::ZERO);
-    SinkRequest {
-        schema: like.schema(),
-        job: job.map(String::from),
-        outbox: None,
-        is_live: false,
-        resolver,
-        pool: Pool::new(2),
-    }
+    SinkRequest { schema: like.schema(), job: job.map(String::from), outbox: None, resolver, pool: Pool::new(2) }
 }
 
 fn numbers(range: std::ops::Range<i64>) -> RecordBatch {
