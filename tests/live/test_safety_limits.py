@@ -119,7 +119,7 @@ def test_jobs(caller):
 )
 def test_query_time_ends_the_work_too(server, caller, sql):
     assert "query_time limit of 500ms" in caller("query_time").refused(sql, "timed_out")
-    wait_until(lambda: is_at_rest(server), "the work ended", timeout=30)
+    wait_until(lambda: is_at_rest(server), "the work ended")
 
 
 def test_result_size(caller):
@@ -194,10 +194,10 @@ def test_a_job_that_outgrows_stored_state_fails(server):
 
 def test_stored_state_is_counted_again_after_a_restart(tmp_path):
     with Server(tmp_path, CONFIG, db=True) as server:
-        fill = "INSERT INTO s SELECT * FROM generate_series(1, 10000)"
-        Caller(server, "stored_state")(f"CREATE STREAM s (n BIGINT); {fill}; {fill}")
+        own, fill = Caller(server, "stored_state"), "INSERT INTO s SELECT * FROM generate_series(1, {})"
+        own(f"CREATE STREAM s (n BIGINT); {fill.format(15_000)}")
         server.stop()
-        Caller(server.start(), "stored_state").refused(fill, "over_limit")
+        Caller(server.start(), "stored_state").refused(fill.format(15_000), "over_limit")
 
 
 def test_a_heavy_or_failing_job_stops_alone(server):

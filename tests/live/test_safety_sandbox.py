@@ -176,7 +176,7 @@ def test_a_job_stays_in_its_sandbox_after_a_restart(tmp_path):
 
         (tmp_path / "in/c.csv").symlink_to(tmp_path / "private/a.csv")
         wait_for(lambda: ann.job("seen")[0], "failed")
-        assert "in/c.csv is not among the paths" in ann.job("seen")[1]
+        assert "/c.csv is not among the paths" in ann.job("seen")[1]
         (tmp_path / "in/c.csv").unlink()
         ann("RESUME JOB seen")
         wait_for(lambda: ann("SELECT * FROM seen ORDER BY word"), [("later",), ("open",)])

@@ -19,6 +19,7 @@ mod shards;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 mod shares;
 mod stats;
+mod stoppable;
 #[cfg(test)]
 mod tests;
 mod trace;

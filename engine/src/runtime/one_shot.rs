@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::StreamExt;
@@ -17,9 +15,10 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::batch_memory::batch_context;
 use super::dataflow::PENDING_PAUSE;
-use super::exec::{IncrementalExec, LoweredPlanner};
+use super::exec::LoweredPlanner;
 use super::explain::{Outline, Style};
 use super::net::NetChanges;
+use super::stoppable;
 use super::{AtEnd, Control, Dataflow, Emit, Environment, Reading, Status};
 use crate::delta::{Delta, batch_of};
 use crate::error::{Error, Result};
@@ -86,18 +85,14 @@ impl OneShot {
     pub fn physical_plan(&self, plan: &LogicalPlan, session: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
         let planner =
             DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LoweredPlanner(Arc::new(self.clone())))]);
-        let plan = batch_runtime()?.block_on(planner.create_physical_plan(plan, session))?;
-        if self.environment.allowance.account.most().is_none() {
-            return Ok(plan);
+        let physical = |plan: &LogicalPlan| -> Result<_> {
+            Ok(batch_runtime()?.block_on(planner.create_physical_plan(plan, session))?)
+        };
+        let allowance = &self.environment.allowance;
+        if allowance.account.most().is_none() {
+            return physical(plan);
         }
-        // A join can give rows for hours without asking its inputs, which is where a query is otherwise stopped.
-        let stoppable = plan.transform_up(|node| match node.children().len() {
-            2.. if node.downcast_ref::<IncrementalExec>().is_none() => {
-                Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _))
-            }
-            _ => Ok(Transformed::no(node)),
-        });
-        Ok(stoppable?.data)
+        Ok(stoppable::yielding(physical(&stoppable::checking(plan, allowance)?)?)?)
     }
 
     fn run_batch(
