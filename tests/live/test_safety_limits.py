@@ -111,6 +111,7 @@ def test_jobs(caller):
     [
         f"SELECT sum(value % 2) FROM {ENDLESS}",
         f"SELECT sum((a.value + b.value) % 2) FROM {MANY} a, {MANY} b",
+        f"SELECT sum(a.value) FROM {MANY} a JOIN {MANY} b ON a.value + b.value < 0",
         f"SELECT sum(a.value) FROM (SELECT * FROM {MANY} LIMIT 99999) a JOIN {MANY} b ON a.value + b.value < 0",
         f"SELECT a.value FROM {MANY} a, {MANY} b ORDER BY a.value + b.value LIMIT 1",
         "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",

@@ -76,8 +76,8 @@ pub trait OperatorSpec: Debug + Send + Sync {
 
 /// One shard of a stateful operator. A step is any number of `step` calls and then `advance`.
 pub trait Operator: Send {
-    /// Takes rows of one input. It may stop once `output` [is full](Output::is_full) and return the last rows
-    /// untouched, which are then the next that it gets.
+    /// Takes rows of one input. It may stop once `output` [is full](Output::is_full), or after much work, and
+    /// return the last rows untouched, which are then the next that it gets.
     fn step(&mut self, input: usize, delta: Delta, output: &mut Output) -> Result<Option<Delta>>;
 
     /// Ends a step: emits what the step changed, closes what the watermarks allow and frees it. Each spec says what

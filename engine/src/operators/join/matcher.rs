@@ -18,18 +18,22 @@ use crate::state::ABSENT;
 /// The most rows whose keys are looked up at a time. Little is lost when the output fills after a few of them.
 const PROBE_ROWS: usize = 8192;
 
+/// A join that matches little never fills its output, so it also returns after this many pieces, to be stoppable.
+const MOST_PIECES: usize = 32;
+
 /// Hands `take` the front of `delta`, of which it says how many rows it took, until the output is full.
 pub fn in_pieces(
     delta: &Delta,
     output: &mut Output,
     mut take: impl FnMut(&Delta, usize, &mut Output) -> Result<usize>,
 ) -> Result<Option<Delta>> {
-    let mut done = 0;
+    let (mut done, mut pieces) = (0, 0);
     while done < delta.len() {
-        if done > 0 && output.is_full() {
+        if done > 0 && (output.is_full() || pieces == MOST_PIECES) {
             return Ok(Some(delta.slice(done, delta.len() - done)));
         }
         done += take(&delta.slice(done, PROBE_ROWS.min(delta.len() - done)), done, output)?;
+        pieces += 1;
     }
     Ok(None)
 }

@@ -180,12 +180,12 @@ impl Shards {
         loop {
             // Each turn may fill an output, so no more are under way than can run at once.
             for (shard, tasks) in waiting.by_ref().take(self.pool.threads() - turns.len()) {
-                turns.extend(self.shards[shard].operator.take().map(|operator| Turn::new(shard, operator, tasks)));
+                let turn = |operator| Turn::new(shard, operator, tasks, self.allowance.clone());
+                turns.extend(self.shards[shard].operator.take().map(turn));
             }
             if turns.is_empty() {
                 break;
             }
-            self.allowance.check()?;
             for mut turn in map_rows(&self.pool, is_large, std::mem::take(&mut turns), Turn::work)? {
                 let made = std::mem::take(&mut turn.output);
                 output.extend(made.deltas.into_iter().map(|(delta, _)| delta));

@@ -9,6 +9,7 @@ use crate::delta::Delta;
 use crate::error::Result;
 use crate::operators::{Advance, Operator, Output};
 use crate::runtime::exchange::{Part, following};
+use crate::runtime::{Allowance, bytes_of};
 use crate::time::Time;
 
 pub enum Task {
@@ -32,11 +33,13 @@ pub struct Turn {
     /// What the operator holds, if advancing was the last that it did.
     pub held: Option<Time>,
     pub busy: Duration,
+    allowance: Allowance,
 }
 
 impl Turn {
-    pub fn new(shard: usize, operator: Box<dyn Operator>, tasks: VecDeque<Task>) -> Self {
-        Self { shard, operator, tasks, output: Output::default(), placed: Vec::new(), held: None, busy: Duration::ZERO }
+    pub fn new(shard: usize, operator: Box<dyn Operator>, tasks: VecDeque<Task>, allowance: Allowance) -> Self {
+        let (output, placed, held, busy) = Default::default();
+        Self { shard, operator, tasks, output, placed, held, busy, allowance }
     }
 
     /// Works until the tasks are done or the output is full.
@@ -45,6 +48,7 @@ impl Turn {
         while !self.output.is_full()
             && let Some(task) = self.tasks.pop_front()
         {
+            self.allowance.check()?;
             self.held = None;
             match task {
                 Task::Rows { input, delta, place: Some(place) } => self.step_in_place(input, delta, place)?,
@@ -64,12 +68,17 @@ impl Turn {
     }
 
     fn step_in_place(&mut self, input: usize, delta: Delta, (number, rows): (usize, UInt32Array)) -> Result<()> {
-        let mut rest = Some(delta);
+        // This output cannot be passed on in parts, however much a join makes of it.
+        let (mut rest, mut charge) = (Some(delta), self.allowance.account.charge());
         while let Some(delta) = rest {
+            self.allowance.check()?;
             let (skipped, mut output) = (rows.len() - delta.len(), Output::default());
             rest = self.operator.step(input, delta, &mut output)?;
             self.output.dropped.merge(output.dropped);
             for (delta, sources) in output.deltas {
+                if charge.account.most().is_some() {
+                    charge.grow(bytes_of(&delta))?;
+                }
                 self.placed.push((number, following(delta, sources, &rows, skipped)?));
             }
         }
