@@ -163,8 +163,11 @@ impl OutsideLookup {
                 rows = transform.apply(&rows, &mut Dropped::default())?;
             }
         }
-        // A table's rows give no output, so all are taken at once.
-        self.cache.join.step(1, rows, &mut Output::default())?;
+        // A table's rows give no output.
+        let mut rest = Some(rows);
+        while let Some(rows) = rest {
+            rest = self.cache.join.step(1, rows, &mut Output::default())?;
+        }
         self.cache.join.advance(&[], &mut Output::default()).map(drop)
     }
 
