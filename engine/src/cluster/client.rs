@@ -16,7 +16,7 @@ use super::explain::{describe, obstacle};
 use super::inbox::{Inbox, Incoming};
 use super::notices::with_warnings;
 use super::outbox::Outbox;
-use super::packets::{Label, ROUTE, Report, SCHEMA, from_json, pack, to_json};
+use super::packets::{Envelope, Label, ROUTE, Report, SCHEMA, from_json, pack, to_json};
 use super::stages::{Cut, Stage, Ticket, Top};
 use super::submit::submit;
 use super::survey::Survey;
@@ -92,7 +92,7 @@ impl Remote for Client {
         let flow =
             flows.pop_if(|_| work.recipe.goal != Goal::OneShot).map(|flow| restore(flow, tree, &inbox)).transpose()?;
 
-        let rows = Incoming::new(&inbox, &cut.output(), 0)?.into_rows();
+        let rows = Incoming::new(&inbox, &cut.output()).into_rows();
         if matches!(cut.stage.top, Top::Node(root) if tree.nodes[root].changing) {
             // A key may have moved between tasks, whose changes come in no order.
             let mut net = NetChanges::keeping_all(work.run.environment.allowance.account.charge());
@@ -124,21 +124,18 @@ impl Run<'_> {
     /// Runs the stages. Gives what the last has sent, and the reports of all tasks in order.
     fn submit(&mut self, cut: &Cut) -> Result<(Arc<Inbox>, Vec<Report>)> {
         let plan = self.physical_plan(cut)?;
-        let (inbox, mut reports) = (submit(&self.scheduler, plan, &self.work.run.control)?, Vec::<Report>::new());
-        for (_, extent) in inbox.packets.iter().filter(|(label, _)| matches!(label, Label::Report)) {
+        let (inbox, mut reports) =
+            (submit(&self.scheduler, plan, &cut.output(), &self.work.run.control)?, Vec::<Report>::new());
+        for (_, extent) in inbox.packets.iter().filter(|(envelope, _)| matches!(envelope.label, Label::Report)) {
             reports.push(from_json(&inbox.body(*extent)?)?);
         }
         reports.sort_by_key(|report| (report.stage, report.task));
-        let tasks =
-            cut.all().into_iter().flat_map(|cut| cut.tickets.iter().map(|ticket| (cut.stage.number, ticket.task)));
-        if !tasks.eq(reports.iter().map(|report| (report.stage, report.task))) {
-            return Err(Error::internal("the cluster has not run every task exactly once"));
-        }
         Ok((Arc::new(inbox), reports))
     }
 
     fn physical_plan(&mut self, cut: &Cut) -> Result<Arc<dyn ExecutionPlan>> {
-        let ticket = |ticket: &Ticket| Ok(vec![pack(0, &Label::Ticket, &to_json(ticket)?)?]);
+        let envelope = Envelope { sender: Default::default(), number: 0, label: Label::Ticket };
+        let ticket = |ticket: &Ticket| Ok(vec![pack(0, &envelope, &to_json(ticket)?)?]);
         let mut tickets = cut.tickets.iter().map(ticket).collect::<Result<Vec<_>>>()?;
         if let Some(leaf) = cut.shipped {
             let (packets, warnings) = with_warnings(|| self.ship(leaf));
@@ -191,7 +188,8 @@ impl Run<'_> {
             }
         }
         outbox.set_bounds(flow.bounds());
-        outbox.finish()?;
+        outbox.flush()?;
+        outbox.close()?;
         self.shipped.shares.extend(flow.shares(true)?.into_iter().map(|share| (leaf, share)));
         Ok(packets)
     }
@@ -225,7 +223,7 @@ fn sum_shares<'a>(tree: &Tree, survey: &Survey, reports: impl Iterator<Item = &'
 /// Gives a job's dataflow the state that the tasks were left with.
 fn restore(mut flow: Dataflow, tree: &Tree, inbox: &Inbox) -> Result<Dataflow> {
     let mut states = BTreeMap::<usize, BTreeMap<usize, Vec<_>>>::new();
-    for (label, extent) in &inbox.packets {
+    for (Envelope { label, .. }, extent) in &inbox.packets {
         if let Label::State { node, task, table } = label {
             states.entry(*node).or_default().entry(*task).or_default().push((table, *extent));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -95,7 +95,12 @@ impl ExecutionPlan for StageExec {
         };
         let start = async move {
             let order = host.accept(&exec.order).map_err(|error| wrap(&error))?;
-            let inbox = exec.receive(partition, &context).await?;
+            let mut inbox = exec.receive(partition, &context).await?;
+            let ticket = inbox.ticket().map_err(|error| wrap(&error))?;
+            if !inbox.seal(&order.stage.inputs, ticket.task) {
+                // As it is not wrapped, the client gives the query again.
+                return exec_err!("the shuffle has lost rows");
+            }
             let memory =
                 if let MemoryLimit::Finite(bytes) = context.memory_pool().memory_limit() { Some(bytes) } else { None };
             let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
@@ -104,7 +109,7 @@ impl ExecutionPlan for StageExec {
                 let unwanted = || Error::cancelled("the task was cancelled");
                 let check = || if sender.is_closed() { Err(unwanted()) } else { Ok(()) };
                 let post = &mut |packet| sender.blocking_send(Ok(packet)).map_err(|_| unwanted());
-                if let Err(error) = guarded(|| host.run(&order, inbox, memory, &check, post)) {
+                if let Err(error) = guarded(|| host.run(&order, (&ticket, inbox), memory, &check, post)) {
                     // Nobody may be left to tell.
                     let _ = sender.blocking_send(Err(wrap(&error)));
                 }

@@ -1,7 +1,7 @@
 //! Keeps the packets that a task has been sent in a temporary file, and gives their rows back in order.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BinaryHeap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::{Buffer, MutableBuffer, ScalarBuffer};
 use parking_lot::Mutex;
 
-use super::packets::{Label, Rows, unpack};
-use super::stages::Input;
+use super::packets::{Envelope, Label, Rows, from_json, unpack};
+use super::stages::{Input, Ticket};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::{Error, Result};
 use crate::runtime::{cannot_spill, decode};
@@ -27,7 +27,7 @@ pub struct Extent {
 pub struct Inbox {
     file: Mutex<File>,
     end: u64,
-    pub packets: Vec<(Label, Extent)>,
+    pub packets: Vec<(Envelope, Extent)>,
 }
 
 impl Inbox {
@@ -37,12 +37,35 @@ impl Inbox {
 
     /// All packets are added before any is read.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        for (label, body) in unpack(batch)? {
+        for (envelope, body) in unpack(batch)? {
             self.file.get_mut().write_all(body).map_err(cannot_spill)?;
-            self.packets.push((label, Extent { offset: self.end, length: body.len() }));
+            self.packets.push((envelope, Extent { offset: self.end, length: body.len() }));
             self.end += body.len() as u64;
         }
         Ok(())
+    }
+
+    pub fn ticket(&self) -> Result<Ticket> {
+        let ticket = self.packets.iter().find(|(envelope, _)| matches!(envelope.label, Label::Ticket));
+        from_json(&self.body(ticket.ok_or_else(|| Error::internal("a task has no ticket"))?.1)?)
+    }
+
+    /// Keeps, in order, the packets of one whole attempt of each sender. Says whether every sender of `inputs` has
+    /// one for `task`.
+    pub fn seal(&mut self, inputs: &[Input], task: usize) -> bool {
+        let mut all = std::mem::take(&mut self.packets);
+        all.retain(|(envelope, _)| !matches!(envelope.label, Label::Ticket));
+        all.sort_by_key(|(envelope, _)| (envelope.sender, envelope.number));
+        all.dedup_by_key(|(envelope, _)| (envelope.sender, envelope.number));
+        let mut senders = HashSet::new();
+        for sent in all.chunk_by(|a, b| a.0.sender == b.0.sender) {
+            let Envelope { sender, number, label } = &sent[sent.len() - 1].0;
+            let is_whole = matches!(label, Label::End(to) if *to == task) && *number + 1 == sent.len() as u64;
+            if is_whole && senders.insert((sender.node, sender.task)) {
+                self.packets.extend_from_slice(sent);
+            }
+        }
+        inputs.iter().all(|input| (0..input.chains.iter().sum()).all(|task| senders.contains(&(input.node, task))))
     }
 
     pub fn body(&self, extent: Extent) -> Result<Buffer> {
@@ -88,33 +111,22 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// `task` is the one that reads them.
-    pub fn new(inbox: &Arc<Inbox>, input: &Input, task: usize) -> Result<Self> {
-        let own = inbox.packets.iter().filter_map(|(label, extent)| match label {
-            Label::Rows(rows) if rows.node == input.node => Some((rows.clone(), *extent)),
-            _ => None,
-        });
-        let mut packets: Vec<_> = own.collect();
-        packets.sort_by_key(|(rows, _)| (rows.from, rows.number));
-        let mut senders = packets.chunk_by(|a, b| a.0.from == b.0.from);
-        if !senders.all(|sent| sent.iter().zip(0..).all(|((rows, _), number)| rows.number == number && rows.to == task))
-        {
-            return Err(Error::internal("the shuffle has lost, doubled or misdirected rows"));
-        }
+    /// The inbox must be [sealed](Inbox::seal).
+    pub fn new(inbox: &Arc<Inbox>, input: &Input) -> Self {
         let mut lanes: Vec<Lane> = Vec::new();
-        if input.is_back {
-            packets.sort_by_key(|(rows, _)| rows.first.unwrap_or(u64::MAX));
-            lanes.push(Lane { packets: packets.into(), ..Lane::default() });
-        } else {
-            let (mut packets, mut end) = (packets.into_iter().peekable(), 0);
-            for senders in &input.chains {
-                end += senders;
-                let packets = std::iter::from_fn(|| packets.next_if(|(rows, _)| rows.from < end)).collect();
-                lanes.push(Lane { packets, ..Lane::default() });
+        let chains = input.chains.iter().enumerate().flat_map(|(chain, &senders)| std::iter::repeat_n(chain, senders));
+        let lane_of: Vec<_> = chains.map(|chain| if input.is_back { 0 } else { chain }).collect();
+        lanes.resize_with(lane_of.last().map_or(0, |last| last + 1), Lane::default);
+        for (Envelope { sender, label, .. }, extent) in &inbox.packets {
+            if let (Label::Rows(rows), true) = (label, sender.node == input.node) {
+                lanes[lane_of[sender.task]].packets.push_back((rows.clone(), *extent));
             }
         }
+        if input.is_back {
+            lanes[0].packets.make_contiguous().sort_by_key(|(rows, _)| rows.first.unwrap_or(u64::MAX));
+        }
         let due = (0..lanes.len()).filter(|&lane| !lanes[lane].packets.is_empty()).map(|lane| Reverse((START, lane)));
-        Ok(Self { inbox: inbox.clone(), due: due.collect(), lanes, is_back: input.is_back, waiting: Vec::new() })
+        Self { inbox: inbox.clone(), due: due.collect(), lanes, is_back: input.is_back, waiting: Vec::new() }
     }
 
     /// How far time has come where the next rows are; `None` at the end.

@@ -1,10 +1,10 @@
 //! Gathers the rows of a task, and sends each to the task that is to have it.
 
-use arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, AsArray, Int64Array, RecordBatch, UInt32Array};
 
 use super::fragment::with_positions;
 use super::inbox::positions;
-use super::packets::{Instant, Label, POSITION_BITS, Rows, body_of, pack, routes};
+use super::packets::{Envelope, Instant, Label, POSITION_BITS, Rows, Sender, body_of, pack, routes};
 use super::stages::{Route, Stage, Ticket};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
@@ -27,6 +27,7 @@ struct Target {
 pub struct Outbox<'a> {
     stage: &'a Stage,
     ticket: &'a Ticket,
+    sender: Sender,
     post: &'a mut Post<'a>,
     targets: Vec<Target>,
     gathered: usize,
@@ -48,7 +49,19 @@ impl<'a> Outbox<'a> {
         let targets: Vec<_> =
             routes(stage.targets.max(1))?.into_iter().map(|route| Target { route, ..Target::default() }).collect();
         let most = rows_each.min(BATCH_ROWS).saturating_mul(targets.len()).min(most).min(MOST_GATHERED);
-        Ok(Self { stage, ticket, post, targets, gathered: 0, most, bounds: Default::default(), rows: 0, bytes: 0 })
+        let sender = Sender { node: stage.top.node(), task: ticket.task, attempt: rand::random() };
+        Ok(Self {
+            stage,
+            ticket,
+            sender,
+            post,
+            targets,
+            gathered: 0,
+            most,
+            bounds: Default::default(),
+            rows: 0,
+            bytes: 0,
+        })
     }
 
     pub fn add(&mut self, mut rows: Delta) -> Result<()> {
@@ -116,7 +129,7 @@ impl<'a> Outbox<'a> {
     }
 
     /// Sends what has gathered. At the end of a chain, every task that waits for it learns its last bounds.
-    pub fn finish(&mut self) -> Result<()> {
+    pub fn flush(&mut self) -> Result<()> {
         self.send(self.ticket.is_last)
     }
 
@@ -149,18 +162,26 @@ impl<'a> Outbox<'a> {
     }
 
     fn send_rows(&mut self, to: usize, first: Option<u64>, bounds: &[Instant], body: &[u8]) -> Result<()> {
+        self.bytes += self.send_packet(to, Label::Rows(Rows { first, bounds: bounds.to_vec() }), body)?;
+        Ok(())
+    }
+
+    /// Gives the packet's size.
+    fn send_packet(&mut self, to: usize, label: Label, body: &[u8]) -> Result<u64> {
         let target = &mut self.targets[to];
-        let (node, from, number) = (self.stage.top.node(), self.ticket.task, target.packets);
-        let packet =
-            pack(target.route, &Label::Rows(Rows { node, from, to, number, first, bounds: bounds.to_vec() }), body)?;
+        let packet = pack(target.route, &Envelope { sender: self.sender, number: target.packets, label }, body)?;
+        let size = packet.column(1).as_binary::<i64>().value_data().len();
         target.packets += 1;
-        self.bytes += packet.column(1).to_data().buffers()[1].len() as u64;
-        (self.post)(packet)
+        (self.post)(packet).map(|()| size as u64)
     }
 
     /// Sends a packet on its way to the client.
-    pub fn pass_on(&mut self, label: &Label, body: &[u8]) -> Result<()> {
-        let packet = pack(self.targets[self.own_target()].route, label, body)?;
-        (self.post)(packet)
+    pub fn pass_on(&mut self, label: Label, body: &[u8]) -> Result<()> {
+        self.send_packet(self.own_target(), label, body).map(drop)
+    }
+
+    /// Tells every target that it has had all.
+    pub fn close(mut self) -> Result<()> {
+        (0..self.targets.len()).try_for_each(|to| self.send_packet(to, Label::End(to), &[]).map(drop))
     }
 }

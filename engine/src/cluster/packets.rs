@@ -1,6 +1,7 @@
 //! What travels through Ballista's shuffle. Each of its rows is one packet: a route, and opaque bytes.
 //!
-//! Packets arrive in any order, so each says where it belongs.
+//! Packets arrive in any order. Where Ballista has run a stage again, they may also come twice, from two attempts, or
+//! not at all. So each says where it belongs, and the last from each sender says that it is the last.
 
 use std::sync::{Arc, LazyLock};
 
@@ -31,6 +32,23 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 
 /// It is written as one line of JSON, and the body follows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Envelope {
+    pub sender: Sender,
+    /// Counts the packets from that sender to one task.
+    pub number: u64,
+    pub label: Label,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Sender {
+    /// The top of its stage.
+    pub node: usize,
+    pub task: usize,
+    /// Tells the runs of one task apart.
+    pub attempt: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Label {
     /// The body is a [`Ticket`](super::stages::Ticket).
     Ticket,
@@ -43,16 +61,13 @@ pub enum Label {
     },
     /// The body is a [`Report`]. It is passed on to the client.
     Report,
+    /// The sender has no more for the task with this number.
+    End(usize),
 }
 
 /// The body is some rows of a node, or empty.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rows {
-    pub node: usize,
-    pub from: usize,
-    pub to: usize,
-    /// Counts the packets between those two tasks.
-    pub number: u64,
     /// On the way back: the position of the first row.
     pub first: Option<u64>,
     /// They hold after the rows or, on the way back, for all rows from `first` on. Empty if there is no news.
@@ -92,19 +107,19 @@ pub fn body_of(rows: &Delta) -> Result<Vec<u8>> {
     runtime::encode(rows, Some(CompressionType::LZ4_FRAME))
 }
 
-pub fn pack(route: u32, label: &Label, body: &[u8]) -> Result<RecordBatch> {
-    let packet = [&to_json(label)?[..], b"\n", body].concat();
+pub fn pack(route: u32, envelope: &Envelope, body: &[u8]) -> Result<RecordBatch> {
+    let packet = [&to_json(envelope)?[..], b"\n", body].concat();
     let columns: Vec<ArrayRef> =
         vec![Arc::new(UInt32Array::from(vec![route])), Arc::new(LargeBinaryArray::from_iter_values([packet]))];
     Ok(RecordBatch::try_new(SCHEMA.clone(), columns)?)
 }
 
-/// Each packet's label and body.
-pub fn unpack(batch: &RecordBatch) -> Result<Vec<(Label, &[u8])>> {
+/// Each packet's envelope and body.
+pub fn unpack(batch: &RecordBatch) -> Result<Vec<(Envelope, &[u8])>> {
     let packets = batch.columns().get(1).and_then(|column| column.as_binary_opt::<i64>());
     let mut unpacked = Vec::new();
     for packet in packets.ok_or_else(|| Error::internal("these rows are no packets"))?.iter().flatten() {
-        let end = memchr::memchr(b'\n', packet).ok_or_else(|| Error::internal("a packet has no label"))?;
+        let end = memchr::memchr(b'\n', packet).ok_or_else(|| Error::internal("a packet has no envelope"))?;
         unpacked.push((from_json(&packet[..end])?, &packet[end + 1..]));
     }
     Ok(unpacked)

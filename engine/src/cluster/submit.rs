@@ -25,6 +25,7 @@ use super::address::Address;
 use super::exec::Codec;
 use super::inbox::Inbox;
 use super::notices::unwrap;
+use super::stages::Input;
 use crate::connectors::block_on;
 use crate::error::{Error, Result};
 use crate::runtime::Control;
@@ -63,12 +64,12 @@ fn passing(cause: impl std::fmt::Display) -> Failure {
     Failure::Passing(cause.to_string())
 }
 
-/// Runs `plan`, and gives all the packets of its last stage.
-pub fn submit(scheduler: &Address, plan: Arc<dyn ExecutionPlan>, control: &Control) -> Result<Inbox> {
+/// Runs `plan`, and gives the packets of its last stage, whose rows are `result`.
+pub fn submit(scheduler: &Address, plan: Arc<dyn ExecutionPlan>, result: &Input, control: &Control) -> Result<Inbox> {
     let (mut encoded, mut attempt) = (Vec::new(), 1);
     PhysicalPlanNode::try_from_physical_plan(plan, &Codec::default())?.try_encode(&mut encoded)?;
     loop {
-        match block_on(run(scheduler, encoded.clone(), control))? {
+        match block_on(run(scheduler, encoded.clone(), result, control))? {
             Ok(inbox) => return Ok(inbox),
             Err(Failure::Lasting(error)) => return Err(error),
             Err(Failure::Passing(cause)) => {
@@ -84,7 +85,7 @@ pub fn submit(scheduler: &Address, plan: Arc<dyn ExecutionPlan>, control: &Contr
     }
 }
 
-async fn run(scheduler: &Address, plan: Vec<u8>, control: &Control) -> Result<Inbox, Failure> {
+async fn run(scheduler: &Address, plan: Vec<u8>, result: &Input, control: &Control) -> Result<Inbox, Failure> {
     let endpoint = create_grpc_client_endpoint(format!("http://{scheduler}"), Some(&GrpcClientConfig::default()));
     let channel = endpoint.map_err(passing)?.connect().await.map_err(passing)?;
     let version = [(BALLISTA_VERSION_HEADER.to_string(), ballista_core::BALLISTA_VERSION.to_string())];
@@ -111,7 +112,7 @@ async fn run(scheduler: &Address, plan: Vec<u8>, control: &Control) -> Result<In
             control.check()?;
             let answer = client.get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
             match answer.map_err(|status| passing(status.message()))?.into_inner().status.and_then(|job| job.status) {
-                Some(Status::Successful(job)) => return fetch(job.partition_location, control).await,
+                Some(Status::Successful(job)) => return fetch(job.partition_location, result, control).await,
                 Some(Status::Failed(job)) => return Err(unwrap(&job.error).map_or(passing(&job.error), Failure::from)),
                 Some(_) => staffing.check()?,
                 None => return Err(passing("the scheduler has forgotten it")),
@@ -155,23 +156,33 @@ impl Staffing<'_> {
     }
 }
 
-async fn fetch(locations: Vec<PartitionLocation>, control: &Control) -> Result<Inbox, Failure> {
-    let mut inbox = Inbox::new()?;
+async fn fetch(locations: Vec<PartitionLocation>, result: &Input, control: &Control) -> Result<Inbox, Failure> {
+    let (mut inbox, mut problem) = (Inbox::new()?, passing("a part of the result is missing"));
     for location in locations {
-        let layout = location.layout();
-        let (Some(executor), Some(partition)) = (location.executor_meta, location.partition_id) else {
-            return Err(passing("the scheduler does not say where the result is"));
-        };
-        let (host, port) = (&executor.host, executor.port as u16);
-        let lost = |cause: &dyn std::fmt::Display| passing(format!("cannot fetch rows from {host}:{port}: {cause}"));
-        let client = BallistaClient::try_new(host, port, MOST_MESSAGE_BYTES, false, None, 1, 0, 0, 0).await;
-        let (mut client, partition) = (client.map_err(|cause| lost(&cause))?, partition.into());
-        let packets = client.fetch_partition(&executor.id, &partition, location.file_id, layout, true).await;
-        let mut packets = packets.map_err(|cause| lost(&cause))?;
-        while let Some(packets) = packets.next().await {
-            control.check()?;
-            inbox.add(&packets.map_err(|cause| lost(&cause))?)?;
+        match fetch_one(location, &mut inbox, control).await {
+            Ok(()) => {}
+            // Ballista also lists the results of tasks that it has since run again.
+            Err(Failure::Passing(cause)) => problem = Failure::Passing(cause),
+            Err(lasting) => return Err(lasting),
         }
     }
-    Ok(inbox)
+    if inbox.seal(std::slice::from_ref(result), 0) { Ok(inbox) } else { Err(problem) }
+}
+
+async fn fetch_one(location: PartitionLocation, inbox: &mut Inbox, control: &Control) -> Result<(), Failure> {
+    let layout = location.layout();
+    let (Some(executor), Some(partition)) = (location.executor_meta, location.partition_id) else {
+        return Err(passing("the scheduler does not say where the result is"));
+    };
+    let (host, port) = (&executor.host, executor.port as u16);
+    let lost = |cause: &dyn std::fmt::Display| passing(format!("cannot fetch rows from {host}:{port}: {cause}"));
+    let client = BallistaClient::try_new(host, port, MOST_MESSAGE_BYTES, false, None, 1, 0, 0, 0).await;
+    let (mut client, partition) = (client.map_err(|cause| lost(&cause))?, partition.into());
+    let packets = client.fetch_partition(&executor.id, &partition, location.file_id, layout, true).await;
+    let mut packets = packets.map_err(|cause| lost(&cause))?;
+    while let Some(packets) = packets.next().await {
+        control.check()?;
+        inbox.add(&packets.map_err(|cause| lost(&cause))?)?;
+    }
+    Ok(())
 }

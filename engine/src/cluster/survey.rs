@@ -7,6 +7,7 @@ use super::stages::{Cut, Part};
 use super::tree::Tree;
 use crate::connectors::Split;
 use crate::error::Result;
+use crate::plan::Kind;
 use crate::pool::Pool;
 use crate::runtime::{Share, Watermark};
 use crate::time::SECOND;
@@ -28,7 +29,8 @@ impl Survey {
     /// Lists the files. The times stay unknown until they are [noted](Self::note).
     pub fn new(tree: &Tree, pool: &Pool) -> Result<Self> {
         let mut survey = Self { width: pool.threads(), ..Self::default() };
-        let sorts = |node: &usize| matches!(&tree.nodes[*node].kind, crate::plan::Kind::Stateful(node) if node.spec.sorts_by().is_some());
+        let sorts =
+            |node: &usize| matches!(&tree.nodes[*node].kind, Kind::Stateful(node) if node.spec.sorts_by().is_some());
         let sorted: Vec<_> = (0..tree.nodes.len()).filter(sorts).map(|node| tree.beneath(node)).collect();
         for node in 0..tree.nodes.len() {
             let Some((scan, files)) = tree.files(node) else { continue };

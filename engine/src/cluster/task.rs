@@ -12,8 +12,8 @@ use super::fragment::{Fragment, feed};
 use super::inbox::{Inbox, Incoming};
 use super::notices::with_warnings;
 use super::outbox::{Outbox, Post};
-use super::packets::{Instant, Label, POSITION_BITS, Report, body_of, from_json, to_json};
-use super::stages::{Part, Stage, Ticket, Top};
+use super::packets::{Envelope, Instant, Label, POSITION_BITS, Report, body_of, from_json, to_json};
+use super::stages::{Input, Part, Stage, Ticket, Top};
 use super::tree::Tree;
 use crate::api::Options;
 use crate::connectors::Sink;
@@ -110,7 +110,7 @@ impl Host {
     pub fn run(
         &self,
         order: &Order,
-        inbox: Inbox,
+        (ticket, inbox): (&Ticket, Inbox),
         memory: Option<usize>,
         check: &dyn Fn() -> Result<()>,
         post: &mut Post<'_>,
@@ -126,9 +126,7 @@ impl Host {
         if tree.fingerprint() != order.fingerprint {
             return Err(self.unlike("plans the query otherwise than the client"));
         }
-        let ticket = inbox.packets.iter().find(|(label, _)| matches!(label, Label::Ticket));
-        let ticket = from_json(&inbox.body(ticket.ok_or_else(|| Error::internal("a task has no ticket"))?.1)?)?;
-        Task { order, ticket: &ticket, replica: &replica, tree: &tree, inbox: &Arc::new(inbox), check }.run(post)
+        Task { order, ticket, replica: &replica, tree: &tree, inbox: &Arc::new(inbox), check }.run(post)
     }
 }
 
@@ -177,30 +175,28 @@ impl Task<'_> {
         });
         outcome?;
         let Output { mut outbox, sink, written, .. } = output;
-        outbox.finish()?;
+        outbox.flush()?;
         report.staged = sink.map(|mut sink| sink.prepare(0, true)?.persist()).transpose()?;
         (report.warnings, report.rows, report.bytes) = (warnings, outbox.rows + written, outbox.bytes);
-        for (label, extent) in &self.inbox.packets {
+        for (Envelope { label, .. }, extent) in &self.inbox.packets {
             if matches!(label, Label::State { .. } | Label::Report) {
-                outbox.pass_on(label, &self.inbox.body(*extent)?)?;
+                outbox.pass_on(label.clone(), &self.inbox.body(*extent)?)?;
             }
         }
-        outbox.pass_on(&Label::Report, &to_json(&report)?)
+        outbox.pass_on(Label::Report, &to_json(&report)?)?;
+        outbox.close()
     }
 
     fn run_batch(&self, output: &mut Output<'_>) -> Result<()> {
         let inputs = &self.order.stage.inputs;
-        let contents = |input: &super::stages::Input| {
+        let contents = |input: &Input| {
             let (name, inbox, input) = (input.node.to_string(), self.inbox.clone(), input.clone());
-            let contents: Contents = Arc::new(move || match Incoming::new(&inbox, &input, 0) {
-                Ok(incoming) => Box::new(incoming.into_rows()),
-                Err(error) => Box::new(std::iter::once(Err(error))),
-            });
+            let contents: Contents = Arc::new(move || Box::new(Incoming::new(&inbox, &input).into_rows()));
             (name, contents)
         };
-        let planned = self.tree.with_roots(&self.replica.planned, |node| {
-            feed(self.tree, &super::stages::Input { node, ..Default::default() })
-        })?;
+        let planned = self
+            .tree
+            .with_roots(&self.replica.planned, |node| feed(self.tree, &Input { node, ..Default::default() }))?;
         let (environment, feeds) = (self.replica.environment(), inputs.iter().map(contents).collect());
         let run = OneShot { environment, reading: Reading::default(), feeds, control: Arc::default() };
         run.run(&planned, self.replica.session(), &mut |rows| output.write(rows.into()))
@@ -244,7 +240,7 @@ impl Task<'_> {
         let (step_rows, is_survey) = (self.replica.environment().rows_per_step(), self.order.stage.top == Top::Survey);
         let mut streams = Vec::new();
         for (feed, input) in fragment.feeds.iter().enumerate() {
-            let mut incoming = Incoming::new(self.inbox, input, self.ticket.task)?;
+            let mut incoming = Incoming::new(self.inbox, input);
             if !input.is_table {
                 streams.push((feed, incoming));
                 continue;
@@ -302,7 +298,7 @@ struct Leaving<'a, 'o> {
 impl SavedRows for Leaving<'_, '_> {
     fn add(&mut self, table: &str, rows: RecordBatch) -> Result<()> {
         let label = Label::State { node: self.node, task: self.task, table: table.into() };
-        self.outbox.pass_on(&label, &body_of(&rows.into())?)
+        self.outbox.pass_on(label, &body_of(&rows.into())?)
     }
 
     fn remove(&mut self, _table: &str, _ids: Vec<u64>) -> Result<()> {

@@ -9,6 +9,9 @@ use arrow::util::pretty::pretty_format_batches;
 use datafusion::logical_expr::{Volatility, create_udf};
 
 use super::address::Address;
+use super::inbox::Inbox;
+use super::packets::{Envelope, Label, Sender, pack};
+use super::stages::Input;
 use crate::{Error, Mode, Options, Replay, Result};
 
 static SCHEDULER: LazyLock<String> = LazyLock::new(|| {
@@ -65,4 +68,27 @@ fn what_an_executor_lacks_is_named() {
         error.message().starts_with("the executor at 127.0.0.1:") && error.message().contains("only_here"),
         "{error}"
     );
+}
+
+#[test]
+fn one_whole_attempt_of_each_sender_is_kept() {
+    let input = [Input { node: 7, chains: vec![2], ..Input::default() }];
+    let sealed = |packets: &[(usize, u32, u64, bool)]| {
+        let mut inbox = Inbox::new().unwrap();
+        for &(task, attempt, number, is_end) in packets {
+            let label = if is_end { Label::End(0) } else { Label::Report };
+            inbox
+                .add(&pack(0, &Envelope { sender: Sender { node: 7, task, attempt }, number, label }, &[]).unwrap())
+                .unwrap();
+        }
+        let kept = |(envelope, _): &(Envelope, _)| (envelope.sender.task, envelope.sender.attempt, envelope.number);
+        inbox.seal(&input, 0).then(|| inbox.packets.iter().map(kept).collect::<Vec<_>>())
+    };
+    let (cut_short, whole, other) = ([(0, 1, 0, false)], [(0, 2, 1, true), (0, 2, 0, false)], [(1, 5, 0, true)]);
+    let again = [(1, 6, 0, true)];
+    let all = [&other[..], &cut_short, &whole, &whole, &again].concat();
+    assert_eq!(sealed(&all), Some(vec![(0, 2, 0), (0, 2, 1), (1, 5, 0)]));
+    assert_eq!(sealed(&[cut_short, other].concat()), None);
+    assert_eq!(sealed(&[whole[0], other[0]]), None);
+    assert_eq!(sealed(&whole), None);
 }
