@@ -219,7 +219,9 @@ class Postgres:
 
     def use_new_database(self, name):
         self.sql(f"CREATE DATABASE {name}")
-        self.database = name
+        earlier, self.database = self.database, name
+        if earlier != "postgres":
+            self.sql(f"DROP DATABASE {earlier} WITH (FORCE)")
 
     def connect(self, autocommit=True):
         return psycopg.connect(self.url, autocommit=autocommit)

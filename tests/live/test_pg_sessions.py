@@ -56,7 +56,7 @@ def test_psql_runs_a_script_over_tls(tmp_path, certificates):
 
 def test_psql_follows_and_cancels(tmp_path):
     with Server(tmp_path, sql=STREAM) as server:
-        commands = psql(server, "--set=FETCH_COUNT=1", "-c", "SELECT n * 2 FROM s EMIT FINAL")
+        commands = psql(server, "--csv", "--set=FETCH_COUNT=1", "-c", "SELECT n * 2 FROM s EMIT FINAL")
         follower, writer = Process(commands, tmp_path / "_psql", stdin=subprocess.DEVNULL), server.pg()
         try:
             for n, shown in [(1, "2\n"), (2, "2\n4\n")]:

@@ -196,7 +196,10 @@ def test_a_server_that_went_back_is_noticed(tailrace, postgres, numbers):
     tailrace.run(*ONCE, "")
     postgres.sql("DELETE FROM out WHERE n >= 10; DELETE FROM tailrace_sinks; INSERT INTO tailrace_sinks TABLE backup")
     numbers.add(5)
-    assert "has lost rows" in tailrace.run(*ONCE, "", status=1).stderr
+    assert "has lost commits" in tailrace.run(*ONCE, "", status=1).stderr
+    postgres.sql("DELETE FROM tailrace_sinks")
+    tailrace.run(*ONCE, "")
+    assert postgres.sql("SELECT n FROM out WHERE n >= 10 ORDER BY n") == [(n,) for n in range(15, 20)]
 
 
 def test_a_damaged_outbox_is_an_error(tailrace, postgres, numbers):

@@ -189,6 +189,28 @@ def test_an_outage_holds_rows_and_time_back_also_across_a_kill(tmp_path, postgre
         assert server.start().pg().execute("SELECT count(*) FROM hourly").fetchall() == [(2,)]
 
 
+@pytest.mark.parametrize("db", [False, True])
+def test_rows_that_wait_outlast_a_pause_and_a_new_definition(tmp_path, postgres, users, db):
+    sink = f"""CREATE OR REPLACE SINK s WITH (connector = 'postgres', url = '{postgres.url}', table = 'out' {{}})
+        AS SELECT n, name FROM clicks JOIN users USING (id)"""
+    asking = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    answered = "SELECT count(*) FROM pg_stat_activity WHERE state = 'idle' AND query LIKE '%unnest%'"
+    with Server(tmp_path, reach(postgres), db=db) as server, postgres.connect(autocommit=False) as holder:
+        client = server.pg()
+        client.execute(CLICKS + table(postgres) + sink.format(""))
+        holder.execute("LOCK users")
+        client.execute("INSERT INTO clicks VALUES (1, 1), (2, 2); PAUSE JOB s")
+        wait_for(lambda: postgres.sql(asking), [(1,)])
+        holder.commit()
+        wait_for(lambda: postgres.sql(answered), [(1,)])
+        client.execute("SNAPSHOT;" + sink.format(", outage_timeout = '1h'"))
+        assert postgres.rows("TABLE out") == []
+        client.execute("RESUME JOB s; INSERT INTO clicks VALUES (3, 1)")
+        wait_for(
+            lambda: client.execute("SNAPSHOT") and postgres.rows("TABLE out"), [(1, "ann"), (2, "bob"), (3, "ann")]
+        )
+
+
 @pytest.mark.parametrize("changes", [False, True])
 def test_a_read_that_is_cut_off_goes_on_unless_the_table_has_changed(tailrace, postgres, changes):
     postgres.sql(f"""CREATE VIEW t AS SELECT n + {int(changes)} * pg_backend_pid() AS n

@@ -85,7 +85,7 @@ pub trait Operator: Send {
     /// [`END`](crate::time::END) once the input has ended. With nothing to do this must cost next to nothing.
     fn advance(&mut self, watermarks: &[Time], output: &mut Output) -> Result<Advance>;
 
-    /// How many rows wait for an answer from outside. While some do, the operator is advanced at every step and its
+    /// How many rows wait for an answer from outside. While some do, the operator is advanced at every step, and its
     /// bounds stand still. Only for an operator without shard keys.
     fn waiting_rows(&self) -> usize {
         0

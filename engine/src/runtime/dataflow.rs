@@ -150,6 +150,7 @@ impl Dataflow {
                 return self.load_tables(emit);
             }
             self.begin(emit)?;
+            self.look_for_answers();
             if !self.is_ready() {
                 self.advance(false, emit)?;
                 return Ok(if self.is_ready() { Status::Worked } else { Status::Waiting });
@@ -200,9 +201,17 @@ impl Dataflow {
         let began = Instant::now();
         while self.awaits_answers() && began.elapsed() < LINGER {
             std::thread::sleep(PENDING_PAUSE / 10);
+            self.look_for_answers();
             self.settle(emit)?;
         }
         Ok(())
+    }
+
+    /// Saving never does this, so a job that is paused or being replaced emits nothing more.
+    fn look_for_answers(&mut self) {
+        for shards in self.vertices.iter_mut().filter_map(Vertex::shards_mut) {
+            self.has_changed |= shards.look_for_answer();
+        }
     }
 
     /// What the root promises of its future output.
@@ -433,7 +442,6 @@ impl Dataflow {
     fn advance(&mut self, at_once: bool, emit: &mut Emit<'_>) -> Result<()> {
         let now = self.environment.clock.now();
         self.pushed = Default::default();
-        self.has_changed |= self.awaits_answers();
         self.flow(emit, |all| advance(all.vertices, all.pool, at_once, now, all.emit))?;
         // With the buffer out of the way, its rows go straight to `emit`.
         if let Some(mut net) = self.net.take() {

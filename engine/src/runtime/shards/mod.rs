@@ -128,7 +128,7 @@ impl Shards {
     /// So does one whose rows wait for an answer.
     pub fn advance(&mut self, watermarks: Vec<Time>, at_once: bool, forward: &mut Forward<'_>) -> Result<Option<Time>> {
         if !self.is_spilled() {
-            let has_moved = watermarks != self.watermarks || self.waiting_rows() > 0;
+            let has_moved = watermarks != self.watermarks;
             let due = self.shards.iter().enumerate().filter(|(_, shard)| has_moved || shard.must_advance);
             let tasks = due.map(|(shard, _)| (shard, [Task::Advance(watermarks.clone())].into())).collect();
             let is_large = std::mem::take(&mut self.is_large_step) || (has_moved && watermarks.contains(&END));
@@ -142,6 +142,13 @@ impl Shards {
         let held = self.shards.iter().map(|shard| shard.held).min().unwrap_or(END);
         self.make_room()?;
         Ok(Some(held).filter(|_| self.waiting_rows() == 0))
+    }
+
+    /// Has the next advance look for an answer, if rows wait for one, and says whether they do.
+    pub fn look_for_answer(&mut self) -> bool {
+        let is_waiting = self.waiting_rows() > 0;
+        self.shards[0].must_advance |= is_waiting;
+        is_waiting
     }
 
     /// How many rows wait for an answer from outside.

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, IntervalMonthDayNanoArray, ListArray, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, IntervalMonthDayNanoArray, ListArray, StringViewArray,
+    TimestampMicrosecondArray,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano};
@@ -11,6 +14,7 @@ use datafusion::common::ScalarValue;
 use super::complaint::{Complaint, Step};
 use super::requests::utf8;
 use crate::cast::exactly;
+use crate::connectors::text::parse_instant;
 use crate::error::{Error, Result};
 use crate::pg_values::{PgType, Scalar, decode};
 
@@ -25,7 +29,12 @@ pub fn value(number: usize, oid: u32, bytes: Option<&[u8]>, is_binary: bool) -> 
         Some(bytes) if !is_binary => parsed(own, utf8(bytes)?),
         _ => decode(own, &[bytes]),
     };
-    let column = column.and_then(|column| if own.scalar == Scalar::Numeric { numbers(&column) } else { Ok(column) });
+    let column = column.and_then(|column| match own.scalar {
+        Scalar::Numeric => numbers(&column),
+        // Drivers pick the narrowest type for each value. A literal is a BIGINT, and some functions take no other.
+        Scalar::Int2 | Scalar::Int4 => converted(&column, PgType { scalar: Scalar::Int8, ..own }.arrow()),
+        _ => Ok(column),
+    });
     let refusal = |error: Error| {
         Complaint::new(if is_binary { "22P03" } else { "22P02" }, format!("parameter {name}: {}", error.message()))
     };
@@ -69,10 +78,23 @@ fn scalars(scalar: Scalar, texts: &[Option<String>]) -> Option<ArrayRef> {
     }
     Some(match scalar {
         Scalar::Bytea => Arc::new(each::<_, BinaryArray>(texts, bytes)?),
+        // Drivers leave out the hyphens, and it is compared as text.
+        Scalar::Uuid => {
+            let bytes: Vec<_> =
+                each(texts, |text| u128::from_str_radix(&text.replace('-', ""), 16).ok().map(u128::to_be_bytes))?;
+            decode(scalar.into(), &bytes.iter().map(|bytes| bytes.as_ref().map(|it| &it[..])).collect::<Vec<_>>())
+                .ok()?
+        }
         Scalar::Interval => Arc::new(each::<_, IntervalMonthDayNanoArray>(texts, interval)?),
         _ => {
-            let texts: ArrayRef = Arc::new(texts.iter().map(Option::as_deref).collect::<StringViewArray>());
-            converted(&texts, PgType::from(scalar).arrow()).ok()?
+            let given: ArrayRef = Arc::new(texts.iter().map(Option::as_deref).collect::<StringViewArray>());
+            let to = PgType::from(scalar).arrow();
+            converted(&given, to.clone()).ok().or_else(|| {
+                // Arrow wants a time's seconds.
+                let micros = |text: &str| i64::try_from(parse_instant(text)?.div_euclid(1000)).ok();
+                let instants: TimestampMicrosecondArray = each(texts, micros)?;
+                matches!(to, DataType::Timestamp(..)).then(|| Arc::new(instants.with_data_type(to)) as ArrayRef)
+            })?
         }
     })
 }

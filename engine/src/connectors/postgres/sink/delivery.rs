@@ -126,10 +126,7 @@ impl Delivery {
         }
         match self.outbox.open_first()? {
             Some(spooled) => rows::apply(&self.target, transaction.client(), spooled).await?,
-            None if found.is_some() && found == known => {
-                let error = Error::storage(format!("the rows of snapshot {} are missing", waiting[0].snapshot));
-                return Err(error.with_hint("put the outbox folder back, or start afresh with RESET JOB").into());
-            }
+            None if found.is_some() && found == known => return Err(self.lost(waiting[0]).into()),
             // They went to another table, or before the mark was deleted.
             None => {}
         }
@@ -143,20 +140,29 @@ impl Delivery {
         Ok(self.outbox.delivered(1)?)
     }
 
+    fn how_to_go_on(&self) -> String {
+        format!("DELETE FROM {} WHERE job = '{}' and RESUME JOB", self.marks, self.job.replace('\'', "''"))
+    }
+
+    fn lost(&self, last: Mark) -> Error {
+        Error::data(format!(
+            "it lacks rows up to snapshot {}, which have left the outbox: the server has lost commits, or files were deleted",
+            last.snapshot
+        ))
+        .with_hint(format!("RESET JOB writes all rows again; to go on without these, {}", self.how_to_go_on()))
+    }
+
     /// The server's mark is not where the job left it: one of the two has gone back, or has been copied.
     fn check_strayed(&self, found: Mark, known: Option<Mark>) -> Result<()> {
-        let go_on = format!("DELETE FROM {} WHERE job = '{}'", self.marks, self.job.replace('\'', "''"));
         if let Some(known) = known.filter(|known| known.snapshot > found.snapshot) {
-            let (had, has) = (known.snapshot, found.snapshot);
-            return Err(Error::data(format!("it has lost rows: it had taken snapshot {had}, and is now at {has}"))
-                .with_hint(format!("RESET JOB writes all rows again; to go on without them, {go_on} and RESUME JOB")));
+            return Err(self.lost(known));
         }
         let ahead = Error::data(format!(
             "it has the rows of snapshot {}, which this database does not know: the database was restored or copied",
             found.snapshot
         ));
         if self.target.key.is_empty() {
-            return Err(ahead.with_hint(format!("delete the rows that would come twice, {go_on}, and RESUME JOB")));
+            return Err(ahead.with_hint(format!("delete the rows that would come twice, {}", self.how_to_go_on())));
         }
         tracing::warn!("{}; their keys are written again", self.target.server.explain(ahead));
         Ok(())
