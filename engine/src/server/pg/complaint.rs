@@ -127,6 +127,10 @@ impl From<io::Error> for Stop {
 }
 
 impl Stop {
+    pub fn unplaced(self) -> Self {
+        if let Self::Error(complaint) = self { Self::Error(Complaint { place: None, ..complaint }) } else { self }
+    }
+
     pub fn placed_in(mut self, script: &str) -> Self {
         if let Self::Error(complaint) = &mut self {
             complaint.place_in(script);

@@ -8,7 +8,7 @@ use std::pin::pin;
 use pgwire::messages::response::TransactionStatus;
 use tailrace_sql::Statement;
 
-use super::complaint::{Complaint, Step};
+use super::complaint::{Complaint, Step, Stop};
 use super::conversation::Conversation;
 use crate::api::Sql;
 use crate::error::Error;
@@ -91,7 +91,8 @@ impl Conversation<'_> {
     /// Ends the engine's transaction, if it has one, with `COMMIT` or `ROLLBACK`.
     pub(super) async fn end_writes(&mut self, how: &str) -> Step<()> {
         if self.session.in_transaction() {
-            self.session.run(single(how)?).await?;
+            // The word is in no text of the client's.
+            self.session.run(single(how)?).await.map_err(|refusal| Stop::from(refusal).unplaced())?;
         }
         Ok(())
     }
