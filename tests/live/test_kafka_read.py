@@ -155,3 +155,14 @@ def test_a_replay_says_why_it_cannot_read(tailrace, kafka):
 )
 def test_wrong_options(tailrace, options, words):
     assert words in tailrace.error(f"CREATE STREAM s (n INT) WITH (connector = 'kafka', {options}); SELECT * FROM s")
+
+
+def test_every_compression_and_a_message_larger_than_a_fetch(tailrace, kafka):
+    kafka.create("t")
+    for codec in ("gzip", "snappy", "lz4", "zstd", "none"):
+        producer = Producer(kafka.config(compression_type=codec, message_max_bytes=4_000_000))
+        producer.produce("t", codec + ', "' + "x" * 2_000_000)
+        assert producer.flush(PATIENCE) == 0
+    sql = f"""CREATE STREAM s WITH ({kafka.options("t")}, format = 'lines');
+        SELECT split_part(line, ',', 1) AS codec FROM s WHERE length(line) > 2000000 ORDER BY _offset"""
+    assert [row["codec"] for row in tailrace.rows(sql)] == ["gzip", "snappy", "lz4", "zstd", "none"]

@@ -151,3 +151,15 @@ def test_the_guarantee_holds_under_kill_9_and_an_outage(tailrace, kafka, tmp_pat
         assert counts == sorted(set(counts)), "a key went back to an earlier value"
         repeats += len(values) - len(distinct)
     assert repeats > 0, "no kill came during a delivery"
+
+
+def test_a_stop_during_an_outage_is_clean_and_keeps_the_messages(tailrace, kafka):
+    kafka.create("out")
+    kafka.down()
+    sql = f"CREATE STREAM s (n INT); CREATE SINK copied WITH ({kafka.options('out')}) AS SELECT * FROM s;"
+    job = tailrace.start("run", "-c", sql + "INSERT INTO s VALUES (1)", *FAST)
+    job.wait_for_log("cannot write to topic out")
+    assert job.stop() == 0
+    kafka.up()
+    tailrace.run("run", "-c", sql, "--db", "db", "--until-caught-up")
+    assert kafka.messages("out") == [(None, b'{"n":1}')]

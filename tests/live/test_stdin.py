@@ -52,3 +52,11 @@ def test_a_query_without_emit_says_that_it_waits_for_the_end(tail):
     query, write = tail(DECLARED + "SELECT * FROM log")
     write(line("info", 1))
     query.wait_for_log("EMIT")
+
+
+def test_plain_text_is_read_as_lines(tail):
+    query, write = tail("CREATE STREAM log WITH (connector = 'stdin', format = 'lines'); SELECT * FROM log EMIT FINAL")
+    lines = ['10:00:01 ERROR "sda" is full, retrying', '{"a":\t"open']
+    for count, text in enumerate(lines, 1):
+        write(text + "\n")
+        wait_for(lambda: printed(query), [{"line": text} for text in lines[:count]])

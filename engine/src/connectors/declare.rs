@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::{BadRows, Options, Resolver, Source, SourcePolicy, Start, backfill, file, text};
 use crate::error::{Error, Result};
@@ -39,6 +39,8 @@ pub fn source(
     let policy = policy(options)?;
     let skips = policy.bad_rows != BadRows::Fail;
     let live = |columns| -> Result<Arc<dyn Source>> {
+        let (options, columns) = lines_as_csv(options, columns)?;
+        let options = &options;
         Ok(match connector.unwrap_or("file") {
             "file" if is_piped => Arc::new(file::Stdin::declare(&options.without(&["path"]), columns, skips)?),
             "file" => Arc::new(file::Files::declare(options, columns, skips, resolver, pool)?),
@@ -51,6 +53,22 @@ pub fn source(
         })
     };
     Ok((backfill::declare(options, columns, &policy, (resolver, pool), live)?, policy))
+}
+
+/// `format = 'lines'` is CSV of one column, with no header, no quotes, and a delimiter that text does not hold.
+fn lines_as_csv(options: &Options, columns: Option<SchemaRef>) -> Result<(Options, Option<SchemaRef>)> {
+    if !options.written("format").is_some_and(|format| format.eq_ignore_ascii_case("lines")) {
+        return Ok((options.clone(), columns));
+    }
+    options.forbid(&["delimiter", "quote", "header"], "to lines")?;
+    let span = options.span("format");
+    let columns = columns.unwrap_or_else(|| Arc::new(Schema::new(vec![Field::new("line", DataType::Utf8View, true)])));
+    if columns.fields().len() > 1 {
+        let hint = "declare the others as computed columns, such as level AS split_part(line, ' ', 3)";
+        return Err(Error::sql("format = 'lines' gives one column").with_hint(hint).at(span));
+    }
+    let csv = [("format", "csv"), ("header", "false"), ("quote", ""), ("delimiter", "\x1f")];
+    Ok((csv.iter().fold(options.clone(), |options, (key, text)| options.with(key, text, span)), Some(columns)))
 }
 
 /// The error for a connector whose cargo feature is off.

@@ -144,7 +144,10 @@ impl FilePlan {
                 list(spare().collect()),
                 list(self.names())
             ))
-            .with_hint("columns are matched by name; to take those of CSV in order, set header = false and skip = 1"));
+            .with_hint(
+                "columns are matched by name; to take those of CSV in order, set header = false and skip = 1, \
+                 and for plain text format = 'lines'",
+            ));
         }
         for (column, _) in self.inside.iter().zip(&places).filter(|(column, place)| column.is_wanted && place.is_none())
         {

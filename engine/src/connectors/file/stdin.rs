@@ -73,7 +73,8 @@ struct Playback {
 
 impl Playback {
     fn text(pause: Duration, formats: &Formats) -> Result<Text> {
-        Text::new(Box::new(Self { next: 0, part: Bytes::new(), pause, since: None, awaited: 2 }), None, formats)
+        let awaited = if formats.settings.header == Some(false) { 1 } else { 2 };
+        Text::new(Box::new(Self { next: 0, part: Bytes::new(), pause, since: None, awaited }), None, formats)
     }
 
     fn fetch(&mut self) -> io::Result<()> {
