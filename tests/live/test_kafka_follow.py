@@ -147,3 +147,16 @@ def test_a_backfill_does_not_hold_back_a_run_that_stops_when_caught_up(tailrace,
     assert catch_up(tailrace, sql).stdout.split() == ["total", "10", "12"]
     kafka.send("t", [{"t": 26}, {"t": 30}])
     assert catch_up(tailrace, sql).stdout.split() == ["total", "10", "12", "51"]
+
+
+def test_a_table_whose_brokers_are_down_holds_up_only_its_own_job(tailrace, kafka):
+    kafka.create("names")
+    kafka.send("names", [{"n": 1, "name": "one"}])
+    kafka.down()
+    sql = f"""CREATE TABLE names (n INT, name TEXT) WITH ({kafka.options("names")}, outage_timeout = '1h');
+        CREATE STREAM s (n INT); CREATE STREAM named AS SELECT name FROM s JOIN names USING (n);
+        INSERT INTO s VALUES (1); SELECT count(*) AS n FROM s; SELECT * FROM named EMIT FINAL"""
+    job = tailrace.start("run", "-c", sql, "--format", "json")
+    wait_for(lambda: printed(job), [{"n": 1}])
+    kafka.up()
+    wait_for(lambda: printed(job), [{"n": 1}, {"name": "one"}])

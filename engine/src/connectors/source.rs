@@ -33,6 +33,11 @@ pub trait Source: Debug + Send + Sync {
         None
     }
 
+    /// Whether reading it may have to wait for a server.
+    fn is_on_server(&self) -> bool {
+        self.keyed().is_some()
+    }
+
     /// With a backfill, the event time at which its history gives way to the live rows.
     fn cutover(&self) -> Option<Time> {
         None

@@ -187,7 +187,7 @@ impl Dataflow {
 
     /// Whether it can take more rows, which it cannot while it waits too much for a table on a server.
     pub fn is_ready(&self) -> bool {
-        let is_unread = |scan: &Scan| !scan.has_ended && scan.spec.source.keyed().is_some();
+        let is_unread = |scan: &Scan| !scan.has_ended && scan.spec.is_table && scan.spec.source.is_on_server();
         self.vertices.iter().all(|vertex| vertex.waiting_rows() < BATCH_ROWS && !vertex.scan().is_some_and(is_unread))
     }
 

@@ -32,7 +32,7 @@ impl Outage {
         });
         match self.patience.filter(|patience| since.elapsed() >= *patience) {
             Some(patience) => Err(Error::io(format!("Kafka has been out of reach for {patience:?}: {cause}"))
-                .with_hint("check brokers and the tls and sasl options, or raise outage_timeout")),
+                .with_hint("check brokers and the tls and sasl options; outage_timeout sets how long a job waits")),
             None => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ mod reader;
 mod scout;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 
@@ -28,6 +28,8 @@ const OPTIONS: [&str; 9] =
     ["group", "tombstones", "format", "null", "timestamp_format", "decimal", "delimiter", "quote", "header"];
 /// About how much of the topic's beginning the columns are inferred from.
 const INFERRED_BYTES: usize = 8 << 20;
+/// How long that waits for the brokers at most, and takes in all. Snapshots wait meanwhile.
+const INFERENCE_TIMES: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(15)];
 
 /// A column that tells of the message itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,6 +133,10 @@ impl Source for Topic {
         true
     }
 
+    fn is_on_server(&self) -> bool {
+        true
+    }
+
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         let decoder = Decoder::new(self, &request.columns)?;
         Ok(Box::new(TopicReader::open(self, decoder, request)?))
@@ -143,7 +149,9 @@ fn infer(connection: &Connection, syntax: Syntax, formats: &Formats) -> Result<S
         return Err(Error::sql("messages of CSV do not name their columns").with_hint("declare the columns, in order"));
     }
     let layout = Layout::of_messages(syntax, &formats.settings, Vec::new());
-    let scout = Scout::start(connection, Errand { buffer_bytes: INFERRED_BYTES, ..Errand::default() })?;
+    let (mut connection, began) = (connection.clone(), Instant::now());
+    connection.outage_timeout = Some(connection.outage_timeout.unwrap_or(Duration::MAX).min(INFERENCE_TIMES[0]));
+    let scout = Scout::start(&connection, Errand { buffer_bytes: INFERRED_BYTES, ..Errand::default() })?;
     // Of each partition: its sample, and the offset after that.
     let mut samples: Vec<(Vec<u8>, i64)> = Vec::new();
     loop {
@@ -169,6 +177,9 @@ fn infer(connection: &Connection, syntax: Syntax, formats: &Formats) -> Result<S
         }
         if is_complete {
             break;
+        } else if began.elapsed() >= INFERENCE_TIMES[1] {
+            let error = Error::io(format!("the first messages of topic {} did not come", connection.written_topic()));
+            return Err(error.with_hint("declare the columns"));
         } else if !may_have_more {
             std::thread::sleep(Duration::from_millis(2));
         }
