@@ -86,6 +86,12 @@ def test_declared_columns_do_not_get_round_the_check(server):
     refusal(ann, "CREATE STREAM piped (word TEXT) WITH (connector = 'stdin', format = 'csv')")
 
 
+def test_a_backfill_is_checked_too(server):
+    create = """CREATE STREAM b (ts AS to_timestamp(n), WATERMARK FOR ts AS ts)
+        WITH (path = 'in/a.csv', backfill = 'private/', cutover = '2025-01-01 00:00:00')"""
+    assert "private/" in refusal(Caller(server, "ann"), create)
+
+
 @pytest.mark.parametrize(
     "path", ["in/new.csv", "private/new.csv", "out/../new.csv", "out/folder/new.csv", "out/dangling.csv"]
 )
