@@ -185,6 +185,21 @@ def test_a_key_writes_once(api):
     assert api.value(COUNT) == 2
 
 
+def test_requests_that_share_a_commit_each_get_their_own_answer(api):
+    def send(number):
+        is_bad = number % 5 == 0
+        answer = api.ingest("events", [{"id": number}] * number + [{"id": 0}] * is_bad, 422 if is_bad else 200)
+        assert answer["position"]["line"] == number + 1 if is_bad else answer["rows"] == number
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(send, range(1, 201)))
+    runs = [
+        (key, len(list(rows)))
+        for key, rows in itertools.groupby(row["id"] for row in api.rows("SELECT id FROM events"))
+    ]
+    assert sorted(runs) == [(number, number) for number in range(1, 201) if number % 5]
+
+
 def test_a_key_expires(tmp_path):
     with Server(tmp_path, config='[limits]\nidempotency_time = "1s"', sql=EVENTS) as server:
         api = Api(server)

@@ -13,7 +13,7 @@ use parking_lot::MutexGuard;
 use tailrace_sql::ObjectKind;
 use tokio::sync::watch;
 
-pub use self::ingest::{IdempotencyKey, Ingested};
+pub use self::ingest::{IdempotencyKey, Ingested, Queues};
 pub use self::report::{GroupReport, JobReport, RelationReport, Report};
 pub use self::tail::{Pace, Position, Start, Tail};
 pub use self::windows::{Acknowledged, Leased, Offer, Ticket};

@@ -37,9 +37,9 @@ pub struct Note {
     /// Named subscribers' positions; `None` removes one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cursors: BTreeMap<String, (String, Option<u64>)>,
-    /// The write's idempotency key.
+    /// The idempotency keys of its writes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub receipts: BTreeMap<String, Receipt>,
+    pub receipts: BTreeMap<String, Vec<Receipt>>,
     /// Consumer groups as they now stand; `None` removes one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<String, (String, Option<Group>)>,
@@ -128,8 +128,9 @@ impl State {
             feed.cursors.remove(name);
             feed.cursors.extend(position.map(|position| (name.clone(), position)));
         }
-        for (owner, receipt) in &writes.note.receipts {
-            feed_of(&mut self.feeds, id_of(owner)?)?.receipts.add(*receipt);
+        for (owner, receipts) in &writes.note.receipts {
+            let feed = feed_of(&mut self.feeds, id_of(owner)?)?;
+            receipts.iter().for_each(|receipt| feed.receipts.add(*receipt));
         }
         for (owner, (name, group)) in &writes.note.groups {
             let Some(feed) = self.feeds.get_mut(&id_of(owner)?) else { continue };

@@ -28,7 +28,7 @@ use serde_json::json;
 use self::query::Cursors;
 use self::traffic::Traffic;
 use super::{Gate, Peer, Reason, Refusal};
-use crate::database::serving::Pace;
+use crate::database::serving::{Pace, Queues};
 use crate::error::Error;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -42,6 +42,7 @@ struct App {
     cursors: Cursors,
     traffic: Traffic,
     pace: Pace,
+    queues: Queues,
 }
 
 fn open_routes() -> Routes {
@@ -68,7 +69,13 @@ fn guarded_routes() -> Routes {
 }
 
 pub fn router(gate: Arc<Gate>) -> Router {
-    let app = Arc::new(App { gate, cursors: Cursors::default(), traffic: Traffic::default(), pace: Pace::default() });
+    let app = Arc::new(App {
+        gate,
+        cursors: Cursors::default(),
+        traffic: Traffic::default(),
+        pace: Pace::default(),
+        queues: Queues::default(),
+    });
     let with = |router: Router<Arc<App>>, (path, route)| router.route(path, route);
     let guarded = guarded_routes().into_iter().fold(Router::new(), with);
     let guarded = guarded.route_layer(from_fn_with_state(app.clone(), authenticate));

@@ -1,4 +1,4 @@
-//! `POST ingest/:stream`: writes all rows of a body as one commit, or none.
+//! `POST ingest/:stream`: writes all rows of a body at once, or none.
 
 mod ipc;
 mod text;
@@ -20,7 +20,7 @@ use super::response::not_found;
 use super::{App, Reply};
 use crate::connectors::Options;
 use crate::connectors::text::{Syntax, shown};
-use crate::database::serving::{IdempotencyKey, Ingested, Served, Writable};
+use crate::database::serving::{IdempotencyKey, Ingested, Queues, Served, Writable};
 use crate::error::{Error, Result};
 use crate::runtime::Watermark;
 use crate::server::{Caller, Reason, Refusal, Role};
@@ -72,7 +72,7 @@ pub async fn ingest(
     }
     let write = permit.run(move |_| {
         let key = upload.key.as_ref().map(|key| IdempotencyKey::new(key, &body, lifetime));
-        upload.write(&target, body, key)
+        upload.write(&target, body, key, &app.queues)
     });
     let (rows, is_duplicate) = match write.await? {
         Ingested::Written(rows) => (rows, false),
@@ -131,7 +131,7 @@ impl Upload {
         Ok(Self { format, is_gzip, ignores_unknown: options.boolean(IGNORE_UNKNOWN)? == Some(true), options, key })
     }
 
-    fn write(&self, target: &Served, body: Vec<u8>, key: Option<IdempotencyKey>) -> Result<Ingested> {
+    fn write(&self, target: &Served, body: Vec<u8>, key: Option<IdempotencyKey>, queues: &Queues) -> Result<Ingested> {
         let writable = target.writable()?;
         let shown_by_body = || match Syntax::of(&body) {
             _ if ipc::is_arrow(&body) => Format::Arrow,
@@ -144,12 +144,14 @@ impl Upload {
                 let given = ipc::read(body, writable, self.ignores_unknown)?;
                 let name_row =
                     |error| blame(error, &given, |rows| admits(writable, &writable.by_name(rows)?), ipc::in_row);
-                writable.by_name(&given).and_then(|stored| target.ingest(&stored, key)).map_err(name_row)
+                writable.by_name(&given).and_then(|stored| target.ingest(&stored, key, queues)).map_err(name_row)
             }
             format => {
                 let (stored, places) = text::read(&body, format, self, writable)?;
                 let place = |error, row| places.place(error, row);
-                target.ingest(&stored, key).map_err(|error| blame(error, &stored, |rows| admits(writable, rows), place))
+                target
+                    .ingest(&stored, key, queues)
+                    .map_err(|error| blame(error, &stored, |rows| admits(writable, rows), place))
             }
         }
     }
