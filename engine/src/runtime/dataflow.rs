@@ -82,7 +82,7 @@ impl Dataflow {
             at_end: reading.at_end,
             feeds: feeds_of(root),
             feed_vertices: (0..vertices.len()).filter(is_feed).collect(),
-            net: root.changing.then(|| NetChanges::new(most_changes)),
+            net: root.changing.then(|| NetChanges::new(most_changes, environment.pool.clone())),
             warnings: Warnings::new(&reading.label, vertices.len()),
             steps: 0,
             has_begun: false,

@@ -7,9 +7,10 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 
 use super::exchange::coalesce;
-use super::{Charge, Emit, bytes_of, rows_in};
+use super::{Charge, Emit, PARALLEL_ROWS, bytes_of, map_rows, rows_in};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
+use crate::pool::Pool;
 
 /// The changes of the step so far.
 pub struct NetChanges {
@@ -19,16 +20,17 @@ pub struct NetChanges {
     most: usize,
     /// What it holds, where it keeps all.
     kept: Option<Charge>,
+    pool: Pool,
 }
 
 impl NetChanges {
-    pub fn new(most: usize) -> Self {
-        Self { deltas: Vec::new(), rows: 0, most, kept: None }
+    pub fn new(most: usize, pool: Pool) -> Self {
+        Self { deltas: Vec::new(), rows: 0, most, kept: None, pool }
     }
 
     /// Hands nothing on before it is flushed.
     pub fn keeping_all(charge: Charge) -> Self {
-        Self { kept: Some(charge), ..Self::new(BATCH_ROWS) }
+        Self { kept: Some(charge), ..Self::new(BATCH_ROWS, Pool::new(1)) }
     }
 
     pub fn add(&mut self, delta: Delta, emit: &mut Emit<'_>) -> Result<()> {
@@ -36,7 +38,7 @@ impl NetChanges {
         self.rows += delta.len();
         self.deltas.push(delta);
         if self.rows / 2 > self.most {
-            self.deltas = net(std::mem::take(&mut self.deltas))?;
+            self.deltas = net(std::mem::take(&mut self.deltas), &self.pool)?;
             self.rows = rows_in(&self.deltas);
             if let Some(kept) = &mut self.kept {
                 kept.set(self.deltas.iter().map(bytes_of).sum());
@@ -51,75 +53,92 @@ impl NetChanges {
 
     pub fn flush(&mut self, emit: &mut Emit<'_>) -> Result<()> {
         self.rows = 0;
-        net(std::mem::take(&mut self.deltas))?.into_iter().try_for_each(emit)
+        net(std::mem::take(&mut self.deltas), &self.pool)?.into_iter().try_for_each(emit)
     }
 }
 
 /// What the changes add up to, withdrawals first: what they withdraw on balance was there before them.
-fn net(deltas: Vec<Delta>) -> Result<Vec<Delta>> {
+fn net(deltas: Vec<Delta>, pool: &Pool) -> Result<Vec<Delta>> {
     if !deltas.iter().flat_map(|delta| &delta.weights).flatten().any(|&weight| weight < 0) {
         return Ok(deltas);
     }
-    let mut weights: Vec<Vec<i64>> =
-        deltas.iter().map(|delta| (0..delta.len()).map(|row| delta.weight(row)).collect()).collect();
-    let suspects = suspects(&deltas, &weights);
-    let taken = deltas.iter().zip(&suspects).map(|(delta, rows)| delta.take(rows)).collect::<Result<Vec<_>>>()?;
+    let is_large = rows_in(&deltas) >= PARALLEL_ROWS;
+    let mut parts = map_rows(pool, is_large, deltas, |delta| Ok(Part::new(delta)))?;
+    let suspects = suspects(&parts);
+    let taken = parts.iter().zip(&suspects).map(|(part, rows)| part.delta.take(rows)).collect::<Result<Vec<_>>>()?;
     let mut sums = sums(&taken)?.into_iter();
-    for (weights, rows) in weights.iter_mut().zip(&suspects) {
-        rows.values().iter().zip(&mut sums).for_each(|(&row, sum)| weights[row as usize] = sum);
+    for (part, rows) in parts.iter_mut().zip(&suspects) {
+        rows.values().iter().zip(&mut sums).for_each(|(&row, sum)| part.weights[row as usize] = sum);
     }
-    let mut net = Vec::new();
-    for sign in [-1, 1] {
-        for (delta, weights) in deltas.iter().zip(&weights) {
-            let kept: Vec<i64> = weights.iter().copied().filter(|weight| weight.signum() == sign).collect();
-            if !kept.is_empty() {
-                let is_kept = BooleanBuffer::collect_bool(weights.len(), |row| weights[row].signum() == sign);
-                let rows = Delta { weights: None, ..delta.clone() }.filter(&is_kept.into())?;
-                net.push(Delta { watermarks: rows.watermarks, ..Delta::weighted(rows.batch, kept) });
-            }
-        }
-    }
-    coalesce(net)
+    let signed = map_rows(pool, is_large, parts, |part| Ok((part.with_sign(-1)?, part.with_sign(1)?)))?;
+    let (withdrawn, added): (Vec<_>, Vec<_>) = signed.into_iter().unzip();
+    coalesce(withdrawn.into_iter().chain(added).flatten().collect())
 }
 
-/// For each delta, the rows that may equal one of the other sign. Most changes cancel none, which two Bloom filters
-/// over the columns that are quick to hash can tell.
-fn suspects(deltas: &[Delta], weights: &[Vec<i64>]) -> Vec<UInt32Array> {
-    let hash = |delta: &Delta| {
-        let (columns, mut hashes) = (delta.batch.columns(), vec![0_u64; delta.len()]);
-        for column in columns {
-            match column.data_type() {
-                DataType::Utf8View => {
+/// A delta, with the weights that remain of its rows.
+struct Part {
+    delta: Delta,
+    weights: Vec<i64>,
+    /// Of the columns that are quick to hash.
+    hashes: Vec<u64>,
+}
+
+impl Part {
+    fn new(delta: Delta) -> Self {
+        let mut hashes = vec![0; delta.len()];
+        for column in delta.batch.columns() {
+            match (column.data_type(), column.data_type().primitive_width()) {
+                (DataType::Utf8View, _) => {
                     // A short text is all in its view. Of a longer one that has the length and the first four bytes.
                     let views = column.as_string_view().views();
                     let rest = |view: u128| if view as u32 <= 12 { (view >> 64) as u64 } else { 0 };
                     mix(&mut hashes, column, |row| views[row] as u64 ^ rest(views[row]).rotate_left(8));
                 }
-                other => match other.primitive_width() {
-                    Some(4) => mix_values::<u32>(&mut hashes, column),
-                    Some(8) => mix_values::<u64>(&mut hashes, column),
-                    _ => {}
-                },
+                (_, Some(4)) => mix_values::<u32>(&mut hashes, column),
+                (_, Some(8)) => mix_values::<u64>(&mut hashes, column),
+                _ => {}
             }
         }
-        hashes
+        Self {
+            weights: delta.weights.as_ref().map_or_else(|| vec![1; delta.len()], |weights| weights.to_vec()),
+            delta,
+            hashes,
+        }
+    }
+
+    fn with_sign(&self, sign: i64) -> Result<Option<Delta>> {
+        let is_kept = BooleanBuffer::collect_bool(self.weights.len(), |row| self.weights[row].signum() == sign);
+        let kept: Vec<i64> = is_kept.set_indices().map(|row| self.weights[row]).collect();
+        if kept.is_empty() {
+            return Ok(None);
+        }
+        let rows = Delta { weights: None, ..self.delta.clone() }.filter(&is_kept.into())?;
+        Ok(Some(Delta { watermarks: rows.watermarks, ..Delta::weighted(rows.batch, kept) }))
+    }
+}
+
+/// For each part, the rows that may equal one of the other sign. Most changes cancel none, which a Bloom filter for
+/// each sign can tell.
+fn suspects(parts: &[Part]) -> Vec<UInt32Array> {
+    let words = (parts.iter().map(|part| part.hashes.len()).sum::<usize>() / 8).next_power_of_two();
+    let place = |hash: u64| {
+        ((hash >> 32) as usize & (words - 1), 1_u64 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63))
     };
-    let hashes: Vec<Vec<u64>> = deltas.iter().map(hash).collect();
-    let words = (rows_in(deltas) / 4).next_power_of_two();
-    let place = |hash: u64| ((hash >> 32) as usize & (words - 1), 1_u64 << (hash & 63) | 1 << (hash >> 6 & 63));
     let mut filters = vec![[0_u64; 2]; words];
-    for (&hash, &weight) in hashes.iter().flatten().zip(weights.iter().flatten()) {
-        let (word, bits) = place(hash);
-        filters[word][usize::from(weight < 0)] |= bits;
+    for part in parts {
+        for (&hash, &weight) in part.hashes.iter().zip(&part.weights) {
+            let (word, bits) = place(hash);
+            filters[word][usize::from(weight < 0)] |= bits;
+        }
     }
     let is_suspect = |hash: u64| {
         let (word, bits) = place(hash);
         filters[word][0] & filters[word][1] & bits == bits
     };
-    let of = |hashes: &Vec<u64>| {
+    let of = |hashes: &[u64]| {
         hashes.iter().zip(0..).filter(|(hash, _)| is_suspect(**hash)).map(|(_, row)| row).collect::<Vec<u32>>()
     };
-    hashes.iter().map(|hashes| of(hashes).into()).collect()
+    parts.iter().map(|part| of(&part.hashes).into()).collect()
 }
 
 fn mix_values<T: ArrowNativeType + Into<u64>>(hashes: &mut [u64], column: &ArrayRef) {

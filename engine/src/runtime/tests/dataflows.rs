@@ -170,7 +170,7 @@ fn changes_that_cancel_are_left_out_and_withdrawals_come_first() {
         Delta::weighted(batch(&rows), (0..400).map(|_| [-1, 1, 2][random.random_range(0..3)]).collect()).slice(1, 399)
     };
     let (input, mut output): (Vec<_>, _) = ((0..3).map(&mut delta).collect(), Vec::new());
-    let mut changes = net::NetChanges::new(10_000);
+    let mut changes = net::NetChanges::new(10_000, Pool::new(1));
     input.iter().for_each(|delta| changes.add(delta.clone(), &mut into(&mut output)).unwrap());
     changes.flush(&mut into(&mut output)).unwrap();
     let signed = |deltas: &[Delta]| {
