@@ -167,7 +167,11 @@ impl Watermark {
 fn known_ticks(column: &dyn Array) -> arrow::buffer::ScalarBuffer<i64> {
     let times = ticks(column);
     match column.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) => times.iter().zip(nulls).map(|(&time, known)| if known { time } else { i64::MIN }).collect(),
+        Some(nulls) => {
+            let mut known = times.to_vec();
+            (!nulls.inner()).set_indices().for_each(|row| known[row] = i64::MIN);
+            known.into()
+        }
         None => times,
     }
 }

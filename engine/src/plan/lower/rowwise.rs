@@ -42,6 +42,26 @@ impl Need {
     }
 }
 
+/// The filter beneath the nodes of `plan` that only pick or rename columns, and `exprs` over its columns.
+fn over_filter(plan: &LogicalPlan, exprs: Vec<Expr>) -> Option<(&logical::Filter, Vec<Expr>)> {
+    let (input, columns): (&LogicalPlan, Vec<Expr>) = match plan {
+        LogicalPlan::Filter(filter) => return Some((filter, exprs)),
+        LogicalPlan::Projection(projection) if projection.expr.iter().all(|expr| expr.try_as_col().is_some()) => {
+            (&projection.input, projection.expr.clone())
+        }
+        LogicalPlan::SubqueryAlias(alias) => {
+            (&alias.input, alias.input.schema().columns().into_iter().map(Expr::Column).collect())
+        }
+        _ => return None,
+    };
+    let rename = |part: Expr| match &part {
+        Expr::Column(name) => Ok(Transformed::yes(columns[plan.schema().index_of_column(name)?].clone())),
+        _ => Ok(Transformed::no(part)),
+    };
+    let renamed = exprs.into_iter().map(|expr| Some(expr.transform_up(rename).ok()?.data));
+    over_filter(input, renamed.collect::<Option<_>>()?)
+}
+
 /// One of `selected` that calls a function, and that `filter` computes for every row: `SELECT f(x) AS y ... WHERE y > 0`.
 fn tested_and_selected(filter: &logical::Filter, selected: &[Expr]) -> Option<Expr> {
     let operand = match split_conjunction(&filter.predicate).first()? {
@@ -52,24 +72,26 @@ fn tested_and_selected(filter: &logical::Filter, selected: &[Expr]) -> Option<Ex
         Expr::InList(list) => &list.expr,
         _ => return None,
     };
+    let operand = Expr::clone(operand).unalias();
     let calls = operand.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).ok()?;
     let is_plain = calls && !filter.predicate.is_volatile() && top_n(filter).is_none();
-    selected.iter().map(|expr| expr.clone().unalias()).find(|expr| is_plain && *expr == **operand)
+    selected.iter().map(|expr| expr.clone().unalias()).find(|expr| is_plain && *expr == operand)
 }
 
 impl Lowering<'_> {
     pub(super) fn projection(&mut self, projection: &Projection, need: &Need) -> Result<Rel> {
         let exprs: Vec<Expr> = need.columns.iter().map(|&index| projection.expr[index].clone()).collect();
-        let below = Need { columns: BTreeSet::new(), ..*need }.using(&exprs, projection.input.schema());
-        if let LogicalPlan::Filter(filter) = &*projection.input
+        let nothing = || Need { columns: BTreeSet::new(), ..*need };
+        if let Some((filter, exprs)) = over_filter(&projection.input, exprs.clone())
             && let Some(shared) = tested_and_selected(filter, &exprs)
+            && !need.ordered
         {
-            let input = self.lower(&filter.input, &below.using([&filter.predicate], filter.input.schema()))?;
-            return self
-                .filter_sharing(input, &filter.predicate, &exprs, &shared)?
-                .renamed(need.names(&projection.schema));
+            let used = nothing().using(exprs.iter().chain([&filter.predicate]), filter.input.schema());
+            let input = self.lower(&filter.input, &used)?;
+            let selected = self.filter_sharing(input, &filter.predicate, &exprs, &shared)?;
+            return selected.renamed(need.names(&projection.schema));
         }
-        let input = self.lower(&projection.input, &below)?;
+        let input = self.lower(&projection.input, &nothing().using(&exprs, projection.input.schema()))?;
         self.select(input, &exprs)?.renamed(need.names(&projection.schema))
     }
 

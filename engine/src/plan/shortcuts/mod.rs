@@ -3,6 +3,7 @@
 //! A shortcut gives exactly what the expression would, and leaves to it any batch that it has no good way for.
 
 mod divisor;
+mod memo;
 #[cfg(test)]
 mod tests;
 mod text;

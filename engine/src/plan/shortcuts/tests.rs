@@ -64,6 +64,20 @@ fn texts_are_cut_at_the_same_places() {
 }
 
 #[test]
+fn the_memo_searches_once_and_survives_filling_up() {
+    let (mut memo, mut searches) = (memo::Memo::default(), 0);
+    for number in (0..30).chain(0..30).chain(0..5000).chain(0..30) {
+        let expected = (number % 3 > 0).then_some((number, number + 1));
+        let search = || {
+            searches += 1;
+            expected
+        };
+        assert_eq!(memo.get(&format!("{number:>1000}"), search), expected);
+    }
+    assert_eq!(searches, 5030);
+}
+
+#[test]
 fn a_period_has_one_value_in_any_zone() {
     let expressions = [
         "CAST(x AS DATE)",

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, NullBufferBuilder, StringArray, StringViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use parking_lot::Mutex;
 use regex::Regex;
 
 use super::Kernel;
+use super::memo::Memo;
 use crate::connectors::text::matches;
 
 /// Visits each place of `needle` in `text`, for as long as `visit` wants more.
@@ -19,17 +21,18 @@ fn each_place(text: &[u8], needle: u8, mut visit: impl FnMut(usize) -> bool) {
         }
         bits == 0
     };
-    let Some(last) = text.last_chunk::<16>() else {
+    if text.len() < 16 {
         visit_bits(0, text.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte == needle)));
         return;
-    };
-    for (number, line) in text.chunks(64).enumerate() {
-        let (parts, rest) = line.as_chunks();
-        let end = u64::from(matches(last, [needle])) >> (last.len() - rest.len());
-        if !visit_bits(
-            64 * number,
-            parts.iter().rfold(end, |bits, part| bits << 16 | u64::from(matches(part, [needle]))),
-        ) {
+    }
+    for start in (0..text.len()).step_by(64) {
+        // The parts past the end fall back on the last bytes, so that the length decides no branch.
+        let bits = [0, 16, 32, 48].into_iter().fold(0, |bits, offset| {
+            let at = (start + offset).min(text.len() - 16);
+            let hits = text[at..].first_chunk().map_or(0, |part| u64::from(matches(part, [needle])));
+            bits | hits << at.saturating_sub(start) >> start.saturating_sub(at)
+        });
+        if !visit_bits(start, bits) {
             return;
         }
     }
@@ -90,19 +93,24 @@ pub fn group(pattern: &str, position: i64) -> Option<Kernel> {
     let skipped = usize::try_from(position).ok()?.checked_sub(1)?;
     // The list has the groups that took part, or the whole match where the pattern has none.
     let groups = usize::from(regex.captures_len() > 1)..regex.captures_len();
+    let memos = Mutex::new(Vec::<Memo>::new());
     Some(Arc::new(move |texts, _| {
         let (texts, mut places) = (texts.as_string_view(), regex.capture_locations());
+        let mut memo = memos.lock().pop().unwrap_or_default();
         let mut nulls = NullBufferBuilder::new(texts.len());
         let part = |(text, &view): (Option<&str>, &u128)| {
             let view = text.and_then(|text| {
-                regex.captures_read(&mut places, text)?;
-                let (start, end) = groups.clone().filter_map(|group| places.get(group)).nth(skipped)?;
+                let (start, end) = memo.get(text, || {
+                    regex.captures_read(&mut places, text)?;
+                    groups.clone().filter_map(|group| places.get(group)).nth(skipped)
+                })?;
                 Some(view_of(view, text.as_bytes(), start..end))
             });
             nulls.append(view.is_some());
             view.unwrap_or(0)
         };
         let views = texts.iter().zip(texts.views().iter()).map(part).collect();
+        memos.lock().push(memo);
         // SAFETY: a pattern over text matches whole characters.
         Ok(Some(unsafe { parts_of(texts, views, nulls.finish()) }))
     }))
