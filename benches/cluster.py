@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 from harness import MILLION, Bench, discard, medians, row, stream, table
@@ -34,6 +33,14 @@ def started(binary: Path, *arguments: str) -> Iterator[str]:
             process.terminate()
 
 
+def timings(bench: Bench, script: str, here: list[str], there: list[str]) -> tuple[float, float, float]:
+    """Seconds in one process and on the cluster, and their ratio."""
+    alone, shared = medians(
+        bench.runs, lambda: bench.replay(script, *here).seconds, lambda: bench.replay(script, *there).seconds
+    )
+    return alone, shared, shared / alone
+
+
 def shuffled_bytes(bench: Bench, setup: str, query: str, flags: list[str]) -> float:
     """What all stages but the last have sent, by `EXPLAIN ANALYZE`."""
     command = [str(bench.binary), "replay", "-c", f"{setup} EXPLAIN ANALYZE {query}", *flags]
@@ -58,13 +65,11 @@ def main() -> None:
         there = [*here, "--cluster", scheduler]
         table("query", "one process, s", "cluster, s", "overhead, ×", "bytes shuffled for each input row")
         least = stream("s", bench.events(1000)) + discard(QUERIES["tumbling"])
-        alone, shared = medians(bench.runs, partial(bench.timed, least, *here), partial(bench.timed, least, *there))
-        row("tumbling, 1,000 rows", alone, shared, shared / alone, "")
+        row("tumbling, 1,000 rows", *timings(bench, least, here, there), "")
         setup = stream("s", bench.events(options.rows))
         for name, query in QUERIES.items():
-            job = setup + discard(query)
-            alone, shared = medians(bench.runs, partial(bench.timed, job, *here), partial(bench.timed, job, *there))
-            row(name, alone, shared, shared / alone, shuffled_bytes(bench, setup, query, there) / options.rows)
+            shuffled = shuffled_bytes(bench, setup, query, there) / options.rows
+            row(name, *timings(bench, setup + discard(query), here, there), shuffled)
 
 
 if __name__ == "__main__":
