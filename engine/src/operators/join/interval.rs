@@ -9,7 +9,7 @@ use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
 use crate::operators::kept::{Keys, restored_integers};
 use crate::operators::{Advance, Operator, Output, Size, drop_late};
-use crate::state::{ABSENT, Finger, Restored, Saver, Timers};
+use crate::state::{ABSENT, Finger, Restored, Saver, Timers, by_time};
 use crate::time::{Time, ticks};
 
 pub struct IntervalJoin {
@@ -89,7 +89,12 @@ impl IntervalJoin {
         for joined in matcher.joined(side, batch, &other.rows.kept, &pairs, |row| matched[row]) {
             output.push(joined?.0);
         }
-        let slots = own.rows.insert(batch, &waiting, &row_keys, keys)?;
+        let mut slots = own.rows.insert(batch, &waiting, &row_keys, keys)?;
+        // Where keys have many rows each, sorting them first is cheaper than finding each one's place.
+        if waiting.len() > 16 * keys.table.len() {
+            let order = by_time(&waiting.iter().map(|&row| times[row as usize]).collect::<Vec<_>>());
+            [slots, waiting] = [slots, waiting].map(|items| order.iter().map(|&at| items[at as usize]).collect());
+        }
         own.hold(matcher, side, &slots, keys, |at| matched[waiting[at] as usize]);
         Ok(done)
     }

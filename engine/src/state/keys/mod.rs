@@ -259,13 +259,14 @@ impl KeyTable {
     }
 
     fn tags<const W: usize>(&self, packed: &[u64]) -> [u32; BLOCK] {
+        let width = if W == 0 { self.width } else { W };
         let mut tags = [0; BLOCK];
-        for (tag, key) in tags.iter_mut().zip(packed.chunks_exact(if W == 0 { self.width } else { W })) {
-            *tag = self.index.tag(key);
+        let used = &mut tags[..packed.len() / width];
+        for (row, tag) in used.iter_mut().enumerate() {
+            *tag = self.index.tag(key_at(packed, row, width));
             self.index.prefetch(*tag);
         }
-        let likely = self.index.likely_slots(&tags[..packed.len() / self.width]);
-        likely.for_each(|slot| prefetch(&self.words, slot * self.width));
+        self.index.likely_slots(used).for_each(|slot| prefetch(&self.words, slot * width));
         tags
     }
 
@@ -295,8 +296,9 @@ impl KeyTable {
         let width = if W == 0 { self.width } else { W };
         self.index.reserve(self.len() + packed.len() / width);
         let tags = self.tags::<W>(packed);
-        for (key, &tag) in packed.chunks_exact(width).zip(&tags) {
-            let slot = match self.index.probe(tag, |slot| same(&self.words[slot as usize * width..][..width], key)) {
+        for (row, &tag) in tags[..packed.len() / width].iter().enumerate() {
+            let key = key_at(packed, row, width);
+            let slot = match self.index.probe(tag, |slot| same(key_at(&self.words, slot as usize, width), key)) {
                 Ok(slot) => slot,
                 Err(vacancy) => {
                     let slot = self.slots.allocate();
@@ -318,15 +320,23 @@ impl KeyTable {
 
     fn find_block<const W: usize>(&self, packed: &[u64], slots: &mut Vec<u32>) {
         let width = if W == 0 { self.width } else { W };
-        slots.extend(packed.chunks_exact(width).zip(self.tags::<W>(packed)).map(|(key, tag)| {
-            self.index.probe(tag, |slot| same(&self.words[slot as usize * width..][..width], key)).unwrap_or(ABSENT)
-        }));
+        let tags = self.tags::<W>(packed);
+        for (row, &tag) in tags[..packed.len() / width].iter().enumerate() {
+            let matches = |slot: u32| same(key_at(&self.words, slot as usize, width), key_at(packed, row, width));
+            slots.push(self.index.probe(tag, matches).unwrap_or(ABSENT));
+        }
     }
+}
+
+/// Indexing keeps a constant `width` in the compiler's sight, which it can lose in an iterator over chunks.
+#[inline(always)]
+fn key_at(words: &[u64], row: usize, width: usize) -> &[u64] {
+    &words[row * width..][..width]
 }
 
 #[inline(always)]
 fn same(left: &[u64], right: &[u64]) -> bool {
-    left.iter().zip(right).fold(0, |differences, (left, right)| differences | (left ^ right)) == 0
+    (0..left.len()).fold(0, |differences, at| differences | (left[at] ^ right[at])) == 0
 }
 
 /// Which of `shards` shards each of `rows` rows belongs to. Keys that a [`KeyTable`] takes as equal share a shard.

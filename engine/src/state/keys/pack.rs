@@ -2,6 +2,13 @@
 
 use crate::state::cells::{Cells, Codec, Form, INLINE, Values};
 
+#[inline(always)]
+fn each_key<T: Copy>(packed: &mut [u64], width: usize, values: &[T], mut put: impl FnMut(&mut [u64], T)) {
+    for (row, &value) in values.iter().enumerate() {
+        put(&mut packed[row * width..], value);
+    }
+}
+
 /// Lays the keys of `rows` out one after another. A value too long for its two words stands there as its number.
 pub fn pack(
     (columns, value_words, width): (&[(Codec, usize)], usize, usize),
@@ -16,17 +23,20 @@ pub fn pack(
     }
     packed.resize(rows.len() * width, 0);
     for (column, (&(ref codec, at), cells)) in columns.iter().zip(cells).enumerate() {
-        let keys = packed.chunks_exact_mut(width);
         let put = |key: &mut [u64], pair: u128| (key[at], key[at + 1]) = (pair as u64, (pair >> 64) as u64);
         match &cells.values {
-            Values::Words(words) => keys.zip(&words[rows.clone()]).for_each(|(key, &word)| key[at] = word as u64),
-            Values::Wide(wide) => keys.zip(&wide[rows.clone()]).for_each(|(key, &value)| put(key, value as u128)),
+            Values::Words(words) if width == 1 => {
+                packed.clear();
+                packed.extend(words[rows.clone()].iter().map(|&word| word as u64));
+            }
+            Values::Words(words) => each_key(packed, width, &words[rows.clone()], |key, word| key[at] = word as u64),
+            Values::Wide(wide) => each_key(packed, width, &wide[rows.clone()], |key, value| put(key, value as u128)),
             Values::Bytes(bytes) => {
                 let (views, mut any_long) = (&bytes.views()[rows.clone()], false);
-                for (key, &view) in keys.zip(views) {
+                each_key(packed, width, views, |key, view| {
                     put(key, view);
                     any_long |= view as u32 as usize > INLINE;
-                }
+                });
                 if any_long {
                     let is_valid = |row: usize| cells.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
                     let is_long = |&row: &usize| bytes.views()[row] as u32 as usize > INLINE && is_valid(row);

@@ -4,9 +4,9 @@
 
 use std::hint::select_unpredictable;
 
-use super::{BLOCK, same};
+use super::{BLOCK, key_at, same};
 
-const BITS: u32 = 12;
+const PLACES: usize = 4096;
 
 pub struct Repeats {
     /// For each row, itself or an earlier row that has the same key and is among the leaders.
@@ -19,22 +19,34 @@ impl Repeats {
     /// Keys have `W` words, or `width` where that is 0.
     pub fn find<const W: usize>(packed: &[u64], width: usize) -> Self {
         let width = if W == 0 { width } else { W };
+        let rows = (packed.len() / width).min(BLOCK);
         let mut found = Self { sources: [0; BLOCK], leaders: [0; BLOCK], count: 0 };
-        let mut firsts = [0u16; 1 << BITS];
-        for (row, (key, place)) in packed.chunks_exact(width).zip(&mut found.sources).enumerate().rev() {
-            let hash = key.iter().fold(0u64, |hash, &word| hash.wrapping_add(word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-            *place = (hash >> (64 - BITS)) as u16;
-            firsts[usize::from(*place)] = row as u16;
+        let (mut places, mut firsts) = ([0u16; BLOCK], [0u16; PLACES]);
+        for (row, place) in places[..rows].iter_mut().enumerate() {
+            let mix = |hash: u64, &word: &u64| hash.wrapping_add(word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            *place = (key_at(packed, row, width).iter().fold(0, mix) >> (64 - PLACES.ilog2())) as u16;
         }
-        let mut count = 0;
-        for (row, (key, source)) in packed.chunks_exact(width).zip(&mut found.sources).enumerate() {
-            let first = firsts[usize::from(*source) % firsts.len()];
-            let is_same = same(&packed[usize::from(first) * width..][..width], key);
-            *source = select_unpredictable(is_same, first, row as u16);
-            found.leaders[count % BLOCK] = row as u16;
-            count += usize::from(*source == row as u16);
+        // Going backwards leaves each place with its first row, and overwrites what rows past the end left.
+        for start in (0..rows).step_by(8).rev() {
+            let eight: [u16; 8] = std::array::from_fn(|at| places[start + at]);
+            (0..8).rev().for_each(|at| firsts[usize::from(eight[at]) % PLACES] = (start + at) as u16);
         }
-        found.count = count;
+        for start in (0..rows).step_by(64) {
+            // Gathered as bits, since a store to where a comparison says would hold up the loads after it.
+            let mut leading = 0u64;
+            for row in start..rows.min(start + 64) {
+                let first = firsts[usize::from(places[row]) % PLACES];
+                let is_same = same(key_at(packed, first.into(), width), key_at(packed, row, width));
+                let source = select_unpredictable(is_same, first, row as u16);
+                found.sources[row] = source;
+                leading |= u64::from(source == row as u16) << (row - start);
+            }
+            while leading != 0 {
+                found.leaders[found.count] = start as u16 + leading.trailing_zeros() as u16;
+                found.count += 1;
+                leading &= leading - 1;
+            }
+        }
         found
     }
 

@@ -7,6 +7,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Int64Type};
 
 use super::{Accumulator, Edit, Named, Rows, Saved};
 use crate::error::Result;
+use crate::state::prefetch;
 
 /// The states of some groups.
 pub trait States<'a, S: 'a>: ExactSizeIterator<Item = &'a S> + Clone {
@@ -67,7 +68,10 @@ impl<F: Fold> Accumulator for Folded<F> {
     }
 
     fn read(&mut self, slots: &[u32]) -> Result<ArrayRef> {
-        self.fold.read(slots.iter().map(|&slot| &self.states[slot as usize]))
+        self.fold.read(slots.iter().enumerate().map(|(at, &slot)| {
+            prefetch(&self.states, slots.get(at + 24).map_or(0, |&later| later as usize));
+            &self.states[slot as usize]
+        }))
     }
 
     fn save(&mut self, slots: &[u32]) -> Result<Named> {

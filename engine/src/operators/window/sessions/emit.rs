@@ -60,7 +60,9 @@ impl SessionShard {
             spans.retain(|&span| !self.span(span).absorbed);
             return self.report(&spans.iter().map(|&span| self.whole(span)).collect::<Vec<_>>()).map(Some);
         }
-        let Some(Closed { merges, sessions, keys }) = self.timelines.close(bound, BATCH_ROWS) else { return Ok(None) };
+        let Some(Closed { merges, sessions, keys }) = self.timelines.close(bound, BATCH_ROWS / 4) else {
+            return Ok(None);
+        };
         self.absorb(&merges)?;
         let unreported = sessions.iter().filter(|_| self.shown.is_none());
         let rows = self.report(&unreported.map(|&span| self.whole(span)).collect::<Vec<_>>())?;

@@ -117,12 +117,13 @@ impl Timelines {
     /// Fetches the timeline of a key that comes some way after `at`, and the span that `end` picks of a nearer one.
     #[inline(always)]
     fn look_ahead(&self, at: usize, key: impl Fn(usize) -> Option<u32>, end: impl Fn(&SortedSlots) -> Option<u32>) {
-        const FITS_CACHE: usize = 8192;
+        const FITS_CACHE: usize = 512;
         if self.keys.len() > FITS_CACHE
-            && let (Some(near), Some(far)) = (key(at + 8), key(at + 16))
+            && let (Some(near), Some(middle), Some(far)) = (key(at + 5), key(at + 10), key(at + 16))
         {
             prefetch(&self.keys, far as usize);
             self.held.prefetch(far);
+            self.of_key(middle).prefetch();
             prefetch(&self.spans, end(self.of_key(near)).unwrap_or(0) as usize);
         }
     }
@@ -199,21 +200,29 @@ impl Timelines {
             .unwrap_or_else(|| self.add(key, anchor, false))
     }
 
-    /// Takes out about `most` of the sessions that no row from `bound` on can join; `None` once there are no more.
+    /// Takes out some, and at most four times `most`, of the sessions that no row from `bound` on can join; `None` once there are no more.
     pub fn close(&mut self, bound: i64, most: usize) -> Option<Closed> {
-        let (due, mut closed) = (self.timers.due(bound, most), Closed::default());
-        for (at, &(time, key)) in due.iter().enumerate() {
-            self.look_ahead(at, |at| due.get(at).map(|&(_, key)| key), SortedSlots::first);
-            if self.keys[key as usize].timer.take_if(|set| *set == time).is_some() {
-                self.close_key(key, bound, most, &mut closed);
+        // A key that finds no room is set again, so few are taken at a time.
+        const KEYS: usize = 512;
+        let mut closed = None::<Closed>;
+        while closed.as_ref().is_none_or(|closed| closed.sessions.len() + closed.merges.len() < most)
+            && let due @ [_, ..] = &self.timers.due(bound, KEYS)[..]
+        {
+            let closed = closed.get_or_insert_default();
+            for (at, &(time, key)) in due.iter().enumerate() {
+                self.look_ahead(at, |at| due.get(at).map(|&(_, key)| key), SortedSlots::first);
+                if self.keys[key as usize].timer.take_if(|set| *set == time).is_some() {
+                    self.close_key(key, bound, 4 * most, closed);
+                }
             }
         }
-        (!due.is_empty()).then_some(closed)
+        closed
     }
 
     fn close_key(&mut self, key: u32, bound: i64, most: usize, closed: &mut Closed) {
         let sessions_before = closed.sessions.len();
         if self.rule.longest.is_none() {
+            self.of_key(key).iter().take(32).for_each(|span| prefetch(&self.spans, span as usize));
             self.keys[key as usize].spans.take_while(|span| {
                 let is_over = self.spans[span as usize].last + self.rule.gap < bound && closed.sessions.len() < most;
                 if is_over {
