@@ -101,9 +101,8 @@ def test_parameters_stand_wherever_a_value_can(server, prepare):
     assert run("SELECT upper(%s), %s * 2.5, coalesce(%s, 7), %s::date", "a", 2, None, "2024-01-02") == [
         ("A", 5.0, 7, date(2024, 1, 2))
     ]
-    assert run("SELECT substr('abc', %s), TIMESTAMP '2024-01-01' + %s = %s", 2, "90 minutes", "2024-01-01 01:30") == [
-        ("bc", True)
-    ]
+    later = "SELECT substr('abc', %s), TIMESTAMP '2024-01-01' + %s = %s"
+    assert run(later, 2, timedelta(minutes=90), "2024-01-01 01:30") == [("bc", True)]
     assert run("SELECT x + 1, length(y) FROM (SELECT %s AS x, %s AS y)", 1, "abc") == [(2, 3)]
     assert run("SELECT sum(value) FROM generate_series(1, %s)", 4) == [(10,)]
     assert run("SELECT count(*) FROM t WHERE id IN (%s, %s) GROUP BY id %% %s", 1, 3, 2) == [(2,)]

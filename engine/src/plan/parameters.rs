@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::{DataType, IntervalUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::Planner;
 use super::bind::Binder;
@@ -58,11 +58,6 @@ fn typed_parts<'a>(expr: &'a Expr, schema: &DFSchema) -> Vec<(&'a Expr, DataType
     match expr {
         Expr::Placeholder(placeholder) => {
             placeholder.field.iter().map(|field| (expr, field.data_type().clone())).collect()
-        }
-        Expr::BinaryExpr(sum)
-            if sum.op == Operator::Plus && matches!(type_of(&sum.left), Some(DataType::Timestamp(..))) =>
-        {
-            vec![(&*sum.right, DataType::Interval(IntervalUnit::MonthDayNano))]
         }
         Expr::Cast(cast) => type_of(expr).map(|data_type| (&*cast.expr, data_type)).into_iter().collect(),
         Expr::Case(case) => {

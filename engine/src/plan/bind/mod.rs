@@ -167,7 +167,9 @@ impl<'a> Binder<'a> {
             handed_back: false.into(),
         };
         let context = Context::new(self.planner, relations.found, Some(Arc::new(clauses)));
-        let plan = context.sql().sql_statement_to_plan(ast::Statement::Query(body)).and_then(using::untagged);
+        let plan =
+            context.sql().sql_statement_to_plan_with_context(ast::Statement::Query(body), &mut self.planner_context());
+        let plan = plan.and_then(using::untagged);
         let plan = plan.map_err(|error| located(error, &names).at(span))?;
         let spelled = plan
             .schema()
@@ -176,6 +178,13 @@ impl<'a> Binder<'a> {
             .map(|field| hidden::plain_name(names.spelling(field.name()), &shown))
             .collect();
         Ok(Resolved { plan, spelled, hidden: Vec::new() })
+    }
+
+    /// Left to itself, DataFusion takes the interval in `ts + $1` for a timestamp.
+    fn planner_context(&self) -> PlannerContext {
+        let types = self.planner.parameters.iter().map(|value| value.data_type());
+        let field = |own: DataType| matches!(own, DataType::Interval(_)).then(|| Arc::new(Field::new("", own, true)));
+        PlannerContext::new().with_prepare_param_data_types(types.map(field).collect())
     }
 
     /// A key in single quotes is a path.
@@ -253,7 +262,7 @@ impl<'a> Binder<'a> {
             }
             ControlFlow::<()>::Continue(())
         });
-        let bound = context.sql().sql_to_expr(expr, &schema, &mut PlannerContext::new());
+        let bound = context.sql().sql_to_expr(expr, &schema, &mut self.planner_context());
         let bound = bound.map_err(|error| located(error, &names).at(span))?;
         Ok((self.compiler.prepare(bound, &schema).map_err(|error| error.at(span))?, schema))
     }

@@ -258,8 +258,13 @@ impl<'a> Conversation<'a> {
         let mut prepared = prepared.clone();
         if prepared.types.iter().any(|oid| UNSPECIFIED.contains(oid)) {
             let mut found = HashMap::new();
-            // A table function needs the values of its arguments before any type is known.
-            let stand_ins = vec![ScalarValue::from(1_i64); prepared.types.len()];
+            // A table function needs the values of its arguments before any type is known, and binding tells
+            // intervals from all else.
+            let stand_in = |&oid: &u32| match PgType::with_oid(oid) == Some(Scalar::Interval.into()) {
+                true => ScalarValue::IntervalMonthDayNano(None),
+                false => ScalarValue::from(1_i64),
+            };
+            let stand_ins = prepared.types.iter().map(stand_in).collect();
             if let Action::Statement(sql) | Action::Declare(_, sql) = prepared.action.clone().bound(stand_ins) {
                 let inferred = self.session.with(move |connection| connection.parameter_types(&sql)).await;
                 found = inferred.map_err(|refusal| Stop::from(refusal).placed_in(&prepared.script))?;

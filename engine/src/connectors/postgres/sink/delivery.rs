@@ -118,18 +118,23 @@ impl Delivery {
             transaction.rollback().await?;
             return Ok(self.outbox.delivered(place + 1)?);
         }
-        if self.target.mode == Mode::Replace && known.is_none() {
-            // Unlike TRUNCATE, this lets readers see the old rows until they see the new.
-            transaction.batch_execute(&format!("DELETE FROM {table}")).await?;
-        } else if let Some(found) = found.filter(|found| Some(*found) != known) {
+        let replaces = self.target.mode == Mode::Replace && known.is_none();
+        if let Some(found) = found.filter(|found| Some(*found) != known && !replaces) {
             self.check_strayed(found, known)?;
         }
-        match self.outbox.open_first()? {
-            Some(spooled) => rows::apply(&self.target, transaction.client(), spooled).await?,
-            None if found.is_some() && found == known => return Err(self.lost(waiting[0]).into()),
-            // They went to another table, or before the mark was deleted.
-            None => {}
+        let Some(spooled) = self.outbox.open_first()? else {
+            if found.is_some() && found == known {
+                return Err(self.lost(waiting[0]).into());
+            }
+            // Its rows went to another table, or went before the mark was deleted.
+            transaction.rollback().await?;
+            return Ok(self.outbox.delivered(1)?);
+        };
+        if replaces {
+            // Unlike TRUNCATE, this lets readers see the old rows until they see the new.
+            transaction.batch_execute(&format!("DELETE FROM {table}")).await?;
         }
+        rows::apply(&self.target, transaction.client(), spooled).await?;
         let mark = format!(
             "UPDATE {marks} SET run = $3, snapshot = $4, token = $5, committed = now() WHERE job = $1 AND target = $2"
         );
