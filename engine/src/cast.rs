@@ -1,12 +1,15 @@
 //! Casts values into a declared column, refusing any that its type cannot hold exactly.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::borrow::Cow;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast};
 use arrow::datatypes::{DataType, Field, Float64Type};
 use arrow::util::display::array_value_to_string;
 
 use crate::error::{Error, Result};
+use crate::time::with_seconds;
 
 pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     let (from, to) = (values.data_type(), column.data_type());
@@ -26,6 +29,10 @@ pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
         check_parts(values, column)?;
         let converted = datafusion::common::nested_struct::cast_column(values, to, &strict);
         converted.map_err(|error| Error::from(error).context(format!("column {name}")))?
+    } else if from.is_string() && matches!(to, DataType::Timestamp(..)) {
+        let complete = |text| with_seconds(text).map_or(Cow::Borrowed(text), Cow::Owned);
+        let texts = cast(values, &DataType::Utf8View)?;
+        cast(&texts.as_string_view().iter().map(|text| text.map(complete)).collect::<StringArray>(), to)?
     } else {
         cast(values, to)?
     };

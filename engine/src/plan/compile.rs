@@ -16,8 +16,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::{BinaryExpr, Literal, NegativeExpr};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
-use super::intervals::compare_lengths;
-use super::rewrite::moving_clock;
+use super::rewrite::{correct_times, moving_clock};
 use crate::error::{Error, Result};
 
 /// In a session's configuration, the time that `now()` is to give.
@@ -67,7 +66,7 @@ impl Compiler {
         }
         let context = SimplifyContext::builder().with_config_options(self.config.clone());
         let simplifier = ExprSimplifier::new(context.with_schema(Arc::new(schema.clone())).build());
-        Ok(simplifier.simplify(compare_lengths(simplifier.coerce(expr, schema)?, schema)?.data)?)
+        Ok(simplifier.simplify(correct_times(simplifier.coerce(expr, schema)?, schema)?.data)?)
     }
 
     /// `expr` must have been prepared, or be part of an optimised plan.

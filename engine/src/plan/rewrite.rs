@@ -20,6 +20,7 @@ use super::optimize::filtered;
 use super::subqueries::{join_lateral, join_subqueries, single_row, tests_as_counts};
 use super::time_columns::column;
 use crate::error::Error;
+use crate::time::with_seconds;
 
 const MAX_GROUPING_SETS: usize = 256;
 
@@ -52,7 +53,7 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
         let plan = plan
             .map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(compare_lengths(expr, &input)?.update_data(|expr| name.restore(expr)))
+                Ok(correct_times(expr, &input)?.update_data(|expr| name.restore(expr)))
             })?
             .data;
         match &plan {
@@ -69,6 +70,20 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
         }
     });
     Ok(rewritten?.data)
+}
+
+/// Mends how DataFusion reads and compares times. `expr` has had its types coerced.
+pub fn correct_times(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    compare_lengths(expr, schema)?.transform_data(|expr| {
+        expr.transform_up(|expr| {
+            let Expr::Cast(Cast { expr: text, field }) = &expr else { return Ok(Transformed::no(expr)) };
+            let text = text.as_literal().filter(|_| matches!(field.data_type(), DataType::Timestamp(..)));
+            Ok(match text.and_then(|text| with_seconds(text.try_as_str()??)) {
+                Some(text) => Transformed::yes(cast(lit(text), field.data_type().clone())),
+                None => Transformed::no(expr),
+            })
+        })
+    })
 }
 
 /// DataFusion's `now()` stands still for a whole query. This one does not.
