@@ -119,7 +119,8 @@ mod tests {
 
     #[test]
     fn each_search_finds_every_needle() {
-        let byte = |at: usize| b"ab,\n\"cdefg\r\xff\0"[if at / 1000 % 3 == 0 { 2 } else { at * at / 7 % 13 }];
+        let byte =
+            |at: usize| b"ab,\n\"cdefg\r\xff\0"[if (at / 1000).is_multiple_of(3) { 2 } else { at * at / 7 % 13 }];
         let (text, needles) = (Vec::from_iter((0..3 * STRETCH + 77).map(byte)), *b",\n\r\"");
         let expected = Vec::from_iter(text.iter().copied().enumerate().filter(|(_, byte)| needles.contains(byte)));
         let (mut best, mut portable) = (Marks::new(&text, needles), Marks::new(&text, needles));

@@ -41,8 +41,11 @@ fn division_keeps_signs_and_extremes() {
 fn texts_are_cut_at_the_same_places() {
     let mut random = StdRng::seed_from_u64(2);
     let text = |length: usize| {
-        let letters =
-            if length % 3 == 0 { &["a", "bc", "/", "=", "é", "語"][..] } else { &["abcdefg", "bc", "x", "/", "="] };
+        let letters = if length.is_multiple_of(3) {
+            &["a", "bc", "/", "=", "é", "語"][..]
+        } else {
+            &["abcdefg", "bc", "x", "/", "="]
+        };
         let text: String = (0..length % 70).map(|_| *letters.choose(&mut random).unwrap()).collect();
         (length % 23 != 5).then_some(text)
     };

@@ -112,7 +112,7 @@ unsafe fn expand(input: &[u8], output: *mut u8, total: usize) -> Option<()> {
         while done < length {
             // SAFETY: the source starts within the output, and `done` is less than `LONGEST_COPY`.
             unsafe { ptr::copy(output.add(written - offset), output.add(written + done), LONGEST_COPY) };
-            done += done + offset;
+            done = 2 * done + offset;
         }
         (read, written) = (read + 1 + trailer, written + length);
     }
