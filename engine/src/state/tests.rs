@@ -161,7 +161,7 @@ fn long_values_survive_sharing_and_free_their_memory() {
     let (mut store, mut model) = (RowStore::new([&DataType::Utf8View]).unwrap(), BTreeMap::new());
     let mut earlier: Option<(ArrayRef, Vec<Option<String>>)> = None;
     for round in 0..40 {
-        let text = |row: usize| (row % 9 > 0).then(|| format!("{round}.{row} ").repeat(row % 20));
+        let text = |row: usize| (!row.is_multiple_of(9)).then(|| format!("{round}.{row} ").repeat(row % 20));
         let values: Vec<_> = (0..random.random_range(1..1500)).map(text).collect();
         let slots = store.insert(&[Arc::new(StringViewArray::from(values.clone()))], values.len()).unwrap();
         model.extend(slots.into_iter().zip(values));
