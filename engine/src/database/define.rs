@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use tailrace_sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
+use tailrace_sql::sqlparser::ast::{Expr, Ident};
 use tailrace_sql::{ColumnKind, Create, Emit, ObjectKind, Query, Statement};
 
 use super::catalog::{Body, JobPlan, Name, Object, Scope, Writable, column_position};
@@ -14,7 +14,7 @@ use super::output::with_op_column;
 use super::record::Columns;
 use crate::connectors::{Options, Source};
 use crate::error::{Error, Result};
-use crate::plan::{Clock, Goal, Layout, Planned, Relation, Root, Shape, StoredKind};
+use crate::plan::{Clock, Goal, Layout, Planned, Relation, Root, Shape, StoredKind, walk};
 use crate::time::Time;
 
 /// The kind and the definition of a `CREATE`.
@@ -288,7 +288,7 @@ pub fn positions(schema: &Schema, names: &[Ident]) -> Result<Vec<usize>> {
 /// Makes `now()` mean the time of each row's writing, not that of the definition.
 fn at_time_of_writing(expr: &Expr) -> Result<Expr> {
     let mut expr = expr.clone();
-    let outcome = visit_expressions_mut(&mut expr, |part| {
+    let outcome = walk::edit_exprs(&mut expr, |part| {
         let Expr::Function(function) = part else { return ControlFlow::Continue(()) };
         let replacement = match function.name.to_string().to_lowercase().as_str() {
             "now" | "current_timestamp" => "proctime()",

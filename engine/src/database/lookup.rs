@@ -1,16 +1,16 @@
 //! Finds the keys that a `WHERE` names, so that reading a table or view by its key is not a scan.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::Field;
 use tailrace_sql::Query;
-use tailrace_sql::sqlparser::ast::{BinaryOperator, Expr, SetExpr, TableFactor, visit_expressions, visit_relations};
+use tailrace_sql::sqlparser::ast::{BinaryOperator, Expr, SetExpr, TableFactor};
 
 use super::catalog::{Object, Scope, column_position};
 use super::write::{constant, exactly};
+use crate::plan::walk;
 
 /// Beyond this many combinations of listed values, a scan is as good.
 const MOST_KEYS: usize = 1 << 16;
@@ -25,12 +25,10 @@ impl Lookup {
         let SetExpr::Select(select) = &*query.body.body else { return None };
         let [from] = &select.from[..] else { return None };
         let TableFactor::Table { alias, sample: None, .. } = &from.relation else { return None };
-        let mut relations = 0;
-        let _ = visit_relations(&query.body, |_| {
-            relations += 1;
-            ControlFlow::<()>::Continue(())
-        });
-        let is_plain = relations == 1 && query.clauses.is_empty() && query.body.with.is_none() && from.joins.is_empty();
+        let is_plain = !walk::has_subquery(&query.body)
+            && query.clauses.is_empty()
+            && query.body.with.is_none()
+            && from.joins.is_empty();
         if !is_plain || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
             return None;
         }
@@ -85,12 +83,7 @@ fn values(scope: &Scope<'_>, listed: &[Expr], column: &Field) -> Option<ArrayRef
     let value = |expr: &Expr| {
         let is_open =
             |part: &Expr| matches!(part, Expr::Function(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        let found =
-            visit_expressions(
-                expr,
-                |part| if is_open(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-            );
-        let value = found.is_continue().then(|| constant(scope, expr).ok())??;
+        let value = (!walk::any_expr(expr, is_open)).then(|| constant(scope, expr).ok())??;
         let (from, to) = (value.data_type(), column.data_type());
         let is_alike = (from.is_integer() && to.is_integer()) || (from.is_string() && to.is_string());
         let is_time =

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use tailrace_sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Value, visit_expressions};
+use tailrace_sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Value};
 use tailrace_sql::{Assignment, ConflictAction, Emit, Query, Statement};
 
 use super::catalog::{Object, Scope};
@@ -15,6 +15,7 @@ use super::output::with_op_column;
 use super::{Watch, show};
 use crate::api::Sql;
 use crate::error::Result;
+use crate::plan::walk;
 
 /// By the parameter's number. One whose place says nothing of its type is left out.
 type Types = HashMap<usize, DataType>;
@@ -140,7 +141,7 @@ impl<'a> Written<'a> {
     }
 
     fn within(&mut self, expr: &Expr) {
-        if visit_expressions(expr, |part| number(part).map_or(ControlFlow::Continue(()), ControlFlow::Break)).is_break()
+        if walk::read_exprs(expr, |part| number(part).map_or(ControlFlow::Continue(()), ControlFlow::Break)).is_break()
         {
             self.others.push(expr.clone());
         }

@@ -21,6 +21,7 @@ mod shape;
 mod shortcuts;
 mod subqueries;
 mod time_columns;
+pub mod walk;
 mod window_functions;
 
 use std::sync::Arc;

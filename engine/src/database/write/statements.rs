@@ -19,6 +19,7 @@ use crate::database::define::positions;
 use crate::database::lookup::Lookup;
 use crate::delta::{Delta, batch_of};
 use crate::error::{Error, Result};
+use crate::plan::walk;
 use crate::runtime::Watermark;
 use crate::state::KeyTable;
 
@@ -33,19 +34,15 @@ pub struct Edit {
 /// What becomes of a row whose key is taken: nothing, or an edit over the old row's columns and then its own.
 pub struct Conflict(Option<Edit>);
 
-fn has_subquery(expr: &Expr) -> bool {
-    let is_query = |part: &Expr| matches!(part, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. });
-    ast::visit_expressions(expr, |part| if is_query(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
-}
-
 /// The rows of a query that is just `VALUES`.
 fn plain_values(query: &Query) -> Option<&ast::Values> {
     let body = &query.body;
     let is_bare =
         body.with.is_none() && body.order_by.is_none() && body.limit_clause.is_none() && body.pipe_operators.is_empty();
     match &*body.body {
-        SetExpr::Values(values) if is_bare && !values.rows.iter().flat_map(|row| row.iter()).any(has_subquery) => {
+        SetExpr::Values(values)
+            if is_bare && !values.rows.iter().flat_map(|row| row.iter()).any(walk::has_subquery) =>
+        {
             Some(values)
         }
         _ => None,
@@ -120,7 +117,7 @@ impl Conflict {
         let plan = |expr: &Expr| {
             // A column named alone is the old row's.
             let mut expr = expr.clone();
-            let _ = ast::visit_expressions_mut(&mut expr, |part| {
+            let _ = walk::edit_exprs(&mut expr, |part| {
                 if let Expr::Identifier(name) = part
                     && column_position(&body.schema, &name.value).is_ok()
                 {
@@ -223,7 +220,7 @@ impl Call<'_> {
             target.change(change).map(|()| old.len())
         };
         let alias = alias.map_or_else(|| table.name.to_string(), normalized);
-        if assignments.iter().map(|assignment| &assignment.value).chain(condition).any(has_subquery) {
+        if assignments.iter().map(|assignment| &assignment.value).chain(condition).any(walk::has_subquery) {
             let prepared = self.prepare_edit(&catalog, table, &alias, assignments, condition)?;
             let mut state = engine.lock_for_writing(&self.watch.control)?;
             let mut run = self.one_shot_under(&mut state, &prepared)?;

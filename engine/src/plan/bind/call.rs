@@ -18,6 +18,7 @@ use crate::error::Error;
 use crate::plan::derive::shape;
 use crate::plan::logical::{Call, Clause, NamedField, Streaming};
 use crate::plan::time_columns::event_time;
+use crate::plan::walk;
 
 /// A lambda's body, which is planned once for each type that its parameter is tried at.
 struct Lambda<'a> {
@@ -35,7 +36,7 @@ impl<'a> Lambda<'a> {
         let row = input.iter().filter(|(_, field)| *field.name() != parameter);
         let row: Vec<NamedField> = row.map(|(qualifier, field)| (qualifier.cloned(), field.clone())).collect();
         let mut named = Vec::new();
-        let _ = ast::visit_expressions(&*lambda.body, |expr| {
+        let _ = walk::read_exprs(&*lambda.body, |expr| {
             match expr {
                 ast::Expr::Identifier(ident) => named.push(normalized(ident)),
                 ast::Expr::CompoundIdentifier(parts) => named.extend(parts.iter().map(normalized)),

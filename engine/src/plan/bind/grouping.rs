@@ -10,6 +10,7 @@ use super::names::{Names, normalized};
 use super::visit;
 use crate::error::{Error, Result};
 use crate::plan::logical::{WINDOW_END, WINDOW_START};
+use crate::plan::walk;
 
 pub fn group_by_windows(query: &mut Query, session: &SessionState, names: &Names) -> Result<()> {
     let windows: Vec<bool> = query.clauses.iter().map(|clause| matches!(clause, Clause::Window { .. })).collect();
@@ -61,7 +62,7 @@ pub(super) fn is_aggregate(session: &SessionState, expr: &Expr) -> bool {
 }
 
 pub(super) fn has_aggregate(session: &SessionState, part: &impl Visit) -> bool {
-    part.visit(&mut FindAggregate { session, depth: 0 }).is_break()
+    walk::read(part, &mut FindAggregate { session, depth: 0 }).is_break()
 }
 
 impl Grouper<'_> {

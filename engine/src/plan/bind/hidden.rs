@@ -16,7 +16,7 @@ use tailrace_sql::{Clause, Query, Span, marker};
 use super::names::{Names, normalized, qualifier};
 use crate::error::{Error, Result};
 use crate::plan::logical::{self, Streaming, WATERMARK};
-use crate::plan::{derive, time_columns};
+use crate::plan::{derive, time_columns, walk};
 
 /// A hidden column that a relation is to show. Its marker's index follows those of the clauses.
 #[derive(Debug, Clone)]
@@ -31,7 +31,7 @@ pub struct Shown {
 pub fn show(query: &mut Query, hidden: impl Iterator<Item = String>, names: &Names) -> Result<Vec<Shown>> {
     let hidden = hidden.chain([WATERMARK.to_string()]).filter(|name| !names.is_known(name)).collect();
     let mut shower = Shower { hidden, clauses: &mut query.clauses, shown: Vec::new() };
-    query.body.visit(&mut shower).break_value().map_or(Ok(shower.shown), Err)
+    walk::edit(&mut query.body, &mut shower).break_value().map_or(Ok(shower.shown), Err)
 }
 
 struct Shower<'a> {
@@ -70,7 +70,7 @@ impl Shower<'_> {
 
     /// Renames the hidden columns in `part` of a `SELECT` whose own start at `first` in `shown`.
     fn rename(&mut self, part: &mut impl VisitMut, qualifiers: &[Option<String>], first: usize) {
-        let _ = ast::visit_expressions_mut(part, |expr| {
+        let _ = walk::edit_exprs(part, |expr| {
             if let Some((relation, column)) = self.hidden_name(expr)
                 && let Some(relation) =
                     qualifiers.iter().position(|q| relation.is_none_or(|r| *q == Some(normalized(r))))

@@ -18,7 +18,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::planner::PlannerContext;
-use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor, VisitorMut};
 use tailrace_sql::{Query, Span};
 
 use self::context::{Context, located};
@@ -28,6 +28,7 @@ use super::compile::Compiler;
 use super::logical::Leaf;
 use super::{Planner, Relation, provider};
 use crate::error::{Error, Result};
+use crate::plan::walk;
 
 const MAX_VIEW_DEPTH: usize = 64;
 
@@ -56,8 +57,8 @@ pub struct Binder<'a> {
 /// Applies a visitor to a query's body and to the expressions of its clauses.
 fn visit<V: VisitorMut<Break = Error>>(query: &mut Query, visitor: &mut V) -> Result<()> {
     let in_clauses = query.clauses.iter_mut().flat_map(|clause| clause.exprs_mut());
-    match in_clauses.into_iter().try_for_each(|expr| expr.visit(visitor)) {
-        ControlFlow::Continue(()) => query.body.visit(visitor).break_value().map_or(Ok(()), Err),
+    match in_clauses.into_iter().try_for_each(|expr| walk::edit(expr, visitor)) {
+        ControlFlow::Continue(()) => walk::edit(&mut query.body, visitor).break_value().map_or(Ok(()), Err),
         ControlFlow::Break(error) => Err(error),
     }
 }
@@ -254,7 +255,7 @@ impl<'a> Binder<'a> {
         let schema = DFSchema::new_with_metadata(fields, Default::default())?;
         let (span, context) = (expr.span(), Context::new(self.planner, HashMap::new(), None));
         // A bare name that several relations share means the first one's, as in `ON CONFLICT DO UPDATE`.
-        let _ = ast::visit_expressions_mut(&mut expr, |expr| {
+        let _ = walk::edit_exprs(&mut expr, |expr| {
             if let (ast::Expr::Identifier(ident), [(first, _), _, ..]) = (&*expr, over)
                 && schema.qualified_fields_with_unqualified_name(&normalized(ident)).len() > 1
             {

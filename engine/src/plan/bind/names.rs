@@ -7,12 +7,13 @@ use arrow::datatypes::{DataType, Fields};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     self, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, SelectItem,
-    Spanned, TableFactor, VisitMut, VisitorMut,
+    Spanned, TableFactor, VisitorMut,
 };
 use tailrace_sql::{Clause, JoinOn, Query, Span};
 
 use super::visit;
 use crate::error::{Error, Result};
+use crate::plan::walk;
 
 /// An identifier as DataFusion takes it.
 pub fn normalized(ident: &Ident) -> String {
@@ -102,7 +103,7 @@ impl Names {
     }
 
     pub fn fold_expr(&mut self, expr: &mut Expr, session: &SessionState) -> Result<()> {
-        expr.visit(&mut Uses(self, session)).break_value().map_or(Ok(()), Err)
+        walk::edit(expr, &mut Uses(self, session)).break_value().map_or(Ok(()), Err)
     }
 
     fn declare(&mut self, alias: &mut Ident) {

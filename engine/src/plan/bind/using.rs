@@ -12,12 +12,13 @@ use datafusion::common::{Column, JoinConstraint, NullEquality, TableReference};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident};
-use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor, TableWithJoins, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor, TableWithJoins, VisitorMut};
 use tailrace_sql::marker;
 
 use super::clauses::Result;
 use super::names::normalized;
 use crate::error::Error;
+use crate::plan::walk;
 
 /// Begins the qualifier of a merged column. Of the columns that share a name, `*` shows the one that sorts first.
 const MERGED: &str = "!using";
@@ -178,7 +179,7 @@ impl VisitorMut for Marker {
             self.merged_in(item, &mut qualifier.numbers);
         }
         if !qualifier.numbers.is_empty() {
-            let _ = select.selection.visit(&mut qualifier);
+            let _ = walk::edit(&mut select.selection, &mut qualifier);
         }
         ControlFlow::Continue(())
     }
