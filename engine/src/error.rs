@@ -1,6 +1,7 @@
 //! The one error type: a kind, a message, a hint and the place in the SQL text.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -193,6 +194,11 @@ impl Error {
     }
 }
 
+/// Turns a panic into an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.message())?;
@@ -205,6 +211,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<tailrace_sql::ParseError> for Error {
     fn from(error: tailrace_sql::ParseError) -> Self {
         let mut converted = Self::sql(&error.message).at(error.span);

@@ -22,6 +22,8 @@
 //! is checked, logged, and carried through all the jobs that it reaches under one lock, so views never disagree. All of
 //! that is synchronous; `api` only moves calls to other threads.
 
+#![warn(missing_docs, unnameable_types, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
 mod api;
 mod cast;
 #[cfg(feature = "cluster")]
@@ -30,6 +32,7 @@ mod connectors;
 mod database;
 mod delta;
 mod error;
+mod json;
 mod operators;
 #[cfg(any(feature = "postgres", feature = "server"))]
 mod pg_values;
@@ -41,6 +44,7 @@ mod secrets;
 mod server;
 mod state;
 mod storage;
+mod temporary;
 mod time;
 
 pub use api::*;

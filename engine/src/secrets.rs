@@ -1,7 +1,9 @@
-//! Hides the passwords that a statement spells out in a connector's options, wherever the statement is shown.
+//! Hides the passwords that a statement spells out in a connector's options, wherever the statement is shown or saved.
 
 use std::borrow::Cow;
 use std::ops::Range;
+
+use tailrace_sql::{Location, Span, WithOption};
 
 /// These bound the search. No password is longer, and no script has more.
 const MOST_BYTES: usize = 4096;
@@ -24,6 +26,25 @@ pub fn masked(sql: &str) -> Cow<'_, str> {
         return sql.into();
     }
     sql.char_indices().map(|(at, letter)| if hidden[at] && letter != '\n' { '*' } else { letter }).collect()
+}
+
+pub fn spells_out_password(option: &WithOption) -> bool {
+    let is_masked = || {
+        let alone = format!("connector {} = '{}'", option.key, option.text.replace('\'', "''"));
+        masked(&alone) != alone
+    };
+    (option.key == "url" || option.key.ends_with("password")) && is_masked()
+}
+
+/// `text`, which begins at `next` in its script, with `'***'` in the place of each of the `hidden` values.
+pub fn without<'a>(text: &'a str, mut next: Location, hidden: &'a [Span]) -> impl Iterator<Item = char> + 'a {
+    text.chars().flat_map(move |character| {
+        let at = next;
+        next = if character == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
+        let secret = hidden.iter().find(|span| span.start <= at && at < span.end);
+        let mask = if secret.is_some_and(|span| span.start == at) { "'***'" } else { "" };
+        mask.chars().chain(secret.is_none().then_some(character))
+    })
 }
 
 fn is_variable(value: &str) -> bool {

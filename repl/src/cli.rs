@@ -160,7 +160,7 @@ pub struct Settings {
     /// The most rows read from a source in one step
     #[arg(long, global = true, value_name = "N")]
     step_rows: Option<NonZeroUsize>,
-    /// Move cold state to disk past this size, such as 512MB or 2GiB
+    /// Move cold state to disk past this size, such as 512MB or 2GB
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
     /// How often a snapshot is taken and sinks publish
@@ -217,12 +217,6 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    const FORM: &str = "write a positive size like 512MB or 2GiB";
-    let text = text.to_ascii_lowercase();
-    let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.strip_suffix('b').unwrap_or(unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).ok_or(FORM)?;
-    let bytes = amount.trim().parse::<f64>().map_err(|_| FORM)? * base.powi(power as i32);
-    if bytes >= 1.0 { Ok(bytes as usize) } else { Err(FORM) }
+    let bytes = tailrace_sql::parse_size(text).ok_or("write a positive size like 512MB or 2GB")?;
+    Ok(bytes.try_into().unwrap_or(usize::MAX))
 }

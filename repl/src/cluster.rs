@@ -30,7 +30,8 @@ pub enum ClusterCommand {
 
 fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let named = || text.strip_prefix("df://").unwrap_or(text).to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    let on_loopback = text.parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    let on_loopback =
+        text.strip_prefix(':').unwrap_or(text).parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     on_loopback.or_else(named).ok_or("write HOST:PORT, or a PORT on loopback")
 }
 

@@ -9,7 +9,7 @@ use crate::failure::{Failure, Result};
 use crate::output::Format;
 use crate::runner::Runner;
 use crate::script::Script;
-use crate::shell::names::{self, Names};
+use crate::shell::names::Names;
 
 pub struct Command {
     pub name: &'static str,
@@ -179,7 +179,7 @@ fn describe(runner: &mut Runner, name: &str) -> Result<()> {
 
 fn schema(runner: &mut Runner, name: &str) -> Result<()> {
     let names = match name {
-        "" => Names::new(runner.db()).relations().iter().map(|name| names::quoted(name)).collect(),
+        "" => Names::new(runner.db()).relations().iter().map(|name| tailrace_sql::quoted(name)).collect(),
         _ => vec![name.to_owned()],
     };
     names.iter().try_for_each(|name| runner.statement(&Sql::new(format!("SHOW CREATE {name}"))))

@@ -8,8 +8,11 @@ pub(crate) type Result<T> = std::result::Result<T, ParseError>;
 
 /// Why a text was refused.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ParseError {
+    /// The cause.
     pub message: String,
+    /// The fix, where one is known.
     pub hint: Option<String>,
     /// Lines and columns count characters from 1, and the end is exclusive. Empty when there is no one place.
     pub span: Span,

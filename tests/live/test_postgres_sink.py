@@ -166,6 +166,26 @@ def test_passwords_are_not_shown_and_variables_are_not_stored(tailrace, postgres
     assert files and not any(postgres.password.encode() in path.read_bytes() for path in files)
 
 
+def test_a_password_that_is_spelled_out_is_kept_apart_from_the_snapshots(tailrace, postgres):
+    db, script = tailrace.folder / "db", "CREATE STREAM numbers (n INT);" + sink(postgres, "SELECT n FROM numbers")
+
+    def holding():
+        return [path for path in db.rglob("*") if path.is_file() and postgres.password.encode() in path.read_bytes()]
+
+    assert "${NAME} keeps it out" in tailrace.run("replay", "--db", "db", "-c", script).stderr
+    [file] = holding()
+    assert file.parent == db / "secrets" and file.parent.stat().st_mode & 0o077 == 0
+    tailrace.rows("INSERT INTO numbers VALUES (1)", "--db", "db")
+    assert holding() == [file]
+
+    file.unlink()
+    assert "CREATE OR REPLACE" in tailrace.error("INSERT INTO numbers VALUES (2)", "--db", "db")
+    tailrace.rows(script.replace("CREATE SINK", "CREATE OR REPLACE SINK"), "--db", "db")
+    assert postgres.sql("SELECT n FROM out ORDER BY n") == [(1,), (2,)] and len(holding()) == 1
+    tailrace.rows("DROP SINK s", "--db", "db")
+    assert not holding()
+
+
 @pytest.mark.parametrize(
     ("parameters", "outcome"),
     [

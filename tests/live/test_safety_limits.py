@@ -285,7 +285,9 @@ def test_max_connections(tmp_path):
     with Server(tmp_path, "max_connections = 1") as server:
         first = server.pg()
         response = server.http().get("/healthz")
-        assert response.status_code == 429 and "max_connections limit of 1" in response.text
+        assert (response.status_code, response.headers["content-type"]) == (429, "application/json")
+        error = response.json()["error"]
+        assert error["code"] == "too_many" and "max_connections limit of 1" in error["message"]
         with pytest.raises(psycopg.OperationalError, match="max_connections limit of 1"):
             server.pg()
         first.close()

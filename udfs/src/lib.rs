@@ -27,4 +27,6 @@ pub use record::{Record, Value};
 pub use registry::Registry;
 pub use row_operator::{PerRow, RowContext, RowOperator};
 pub use scalar::register;
+#[doc(hidden)]
+pub use scalar::to_json::json_texts;
 pub use signature::{CallSignature, Parameter, ParameterKind};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use serde::Serialize;
 
-use super::{JobInfo, Options, Pending, Rows, Session, Sql, Subscriber};
-use crate::database::{Cursor, DEFAULT_NAMESPACE, Engine, time_of};
+use super::{Pending, Rows, Session, Subscriber};
+use crate::database::{Cursor, DEFAULT_NAMESPACE, Engine, JobInfo, Options, Sql, time_of};
 use crate::error::Result;
 
 /// An open database. Clones share it, and it [closes](Self::close) when the last of them, and of its sessions and
@@ -24,6 +24,13 @@ impl Drop for Handle {
         if let Err(error) = crate::database::threads::with_some_stack(|| self.engine.close()) {
             tracing::warn!("the database did not close cleanly: {error}");
         }
+    }
+}
+
+impl Options {
+    /// Opens the database, creating it if need be.
+    pub fn open(self) -> Pending<Database> {
+        Pending::new(move || Database::start(self))
     }
 }
 

@@ -1,28 +1,21 @@
-//! The public API: a thin layer over the synchronous core in `database`.
+//! The public API: a thin layer over the synchronous core in `database`, and those types of the core that callers see.
 
-mod connector;
 mod database;
-mod extensions;
 mod flow;
-mod options;
+mod monitor;
 mod pending;
-mod progress;
 mod rows;
 mod session;
 mod snapshots;
-mod sql;
 mod subscriber;
 mod values;
 
-pub(crate) use connector::MakeSink;
-pub use connector::{Fetched, Sink, Source};
-pub use database::Database;
-pub use flow::{Call, Flow, Window};
-pub use options::{Mode, Options, Replay};
-pub use pending::Pending;
-pub use progress::{JobInfo, JobStatus, Monitor, Progress};
-pub use rows::{Outcome, Rows, Values};
-pub use session::Session;
-pub use snapshots::Snapshots;
-pub use sql::Sql;
-pub use subscriber::{Delivery, Subscriber};
+pub use self::database::Database;
+pub use self::flow::{Call, Flow, Window};
+pub use self::monitor::Monitor;
+pub use self::pending::Pending;
+pub use self::rows::{Outcome, Rows, Values};
+pub use self::session::Session;
+pub use self::snapshots::Snapshots;
+pub use self::subscriber::{Delivery, Subscriber};
+pub use crate::database::{Fetched, JobInfo, JobStatus, Mode, Options, Progress, Replay, Sink, Source, Sql};

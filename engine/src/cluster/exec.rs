@@ -19,9 +19,8 @@ use super::inbox::Inbox;
 use super::notices::wrap;
 use super::packets::SCHEMA;
 use super::task::Host;
-use crate::error::Error;
+use crate::error::{Error, guarded};
 use crate::pool::STACK_BYTES;
-use crate::runtime::guarded;
 
 /// No message of Ballista's own begins with a zero.
 const MAGIC: &[u8] = b"\0tailrace";

@@ -10,17 +10,17 @@ use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::error::Error;
+use crate::error::{Error, Report};
 
 /// Ballista passes an error on only as text, in which this stands before and after one of ours.
 const MARK: &str = "<tailrace>";
 
-const KINDS: [fn(crate::Report) -> Error; 7] =
+const KINDS: [fn(Report) -> Error; 7] =
     [Error::Sql, Error::Data, Error::Io, Error::Storage, Error::Denied, Error::Limit, Error::Internal];
 
 pub fn wrap(error: &Error) -> DataFusionError {
     let is_own =
-        |kind: &fn(_) -> Error| std::mem::discriminant(&kind(crate::Report::new(""))) == std::mem::discriminant(error);
+        |kind: &fn(_) -> Error| std::mem::discriminant(&kind(Report::new(""))) == std::mem::discriminant(error);
     let parts = serde_json::json!([KINDS.iter().position(is_own), error.message(), error.hint()]);
     DataFusionError::Execution(format!("{MARK}{}{MARK}", BASE64_STANDARD.encode(parts.to_string())))
 }
@@ -29,7 +29,7 @@ pub fn wrap(error: &Error) -> DataFusionError {
 pub fn unwrap(text: &str) -> Option<Error> {
     let parts = BASE64_STANDARD.decode(text.split(MARK).nth(1)?).ok()?;
     let (kind, message, hint): (usize, String, Option<String>) = serde_json::from_slice(&parts).ok()?;
-    Some(hint.into_iter().fold(KINDS.get(kind)?(crate::Report::new(message)), Error::with_hint))
+    Some(hint.into_iter().fold(KINDS.get(kind)?(Report::new(message)), Error::with_hint))
 }
 
 /// Runs `work`, and gives the warnings of the connectors on this thread. Those of a dataflow are left out, as they

@@ -4,10 +4,11 @@ use arrow::array::{Array, AsArray, Int64Array, RecordBatch, UInt32Array};
 
 use super::fragment::with_positions;
 use super::inbox::positions;
-use super::packets::{Envelope, Instant, Label, POSITION_BITS, Rows, Sender, body_of, pack, routes};
+use super::packets::{Envelope, Label, POSITION_BITS, Rows, Sender, body_of, pack, routes};
 use super::stages::{Route, Stage, Ticket};
 use crate::delta::{BATCH_ROWS, Delta};
 use crate::error::Result;
+use crate::runtime::Instant;
 use crate::runtime::exchange::portions;
 use crate::state::shard_of_rows;
 use crate::time::{SECOND, Time, Unit, ticks};

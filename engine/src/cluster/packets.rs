@@ -16,8 +16,7 @@ use serde_json::Value;
 
 use crate::delta::Delta;
 use crate::error::{Error, Result};
-use crate::runtime::{self, Share, as_text};
-use crate::time::Time;
+use crate::runtime::{self, Instant, Share};
 
 pub const ROUTE: &str = "route";
 /// A position is the number of a task, and then this many bits that count its rows.
@@ -73,9 +72,6 @@ pub struct Rows {
     /// They hold after the rows or, on the way back, for all rows from `first` on. Empty if there is no news.
     pub bounds: Vec<Instant>,
 }
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Instant(#[serde(with = "as_text")] pub Time);
 
 /// What a task has done.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -1,6 +1,8 @@
 //! Ballista's scheduler and executor, with our codec.
 
+use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ballista_core::config::TaskSchedulingPolicy;
@@ -18,6 +20,8 @@ use super::task::Host;
 use crate::api::Options;
 use crate::error::{Error, Result};
 use crate::pool::STACK_BYTES;
+use crate::runtime::cannot_spill;
+use crate::temporary;
 
 /// Executors ask for work, so they need one port, and find a scheduler again that has been restarted.
 const POLICY: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
@@ -25,6 +29,33 @@ const POLICY: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
 const SILENT_SECONDS: u64 = 15;
 /// A client has its result deleted once it has fetched it. This is for one that has died.
 const RESULT_SECONDS: u64 = 24 * 60 * 60;
+
+/// Where an executor keeps its shuffle. If it is killed, a later process deletes it.
+struct Folder {
+    lock: PathBuf,
+    _held: File,
+}
+
+impl Folder {
+    fn new() -> std::io::Result<Self> {
+        let name = rand::random();
+        let folder = Self { _held: temporary::hold(name)?, lock: temporary::lock_path(name) };
+        let mut builder = std::fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(false).create(folder.path()).map(|()| folder)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.lock.with_extension("")
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        temporary::remove(&self.lock);
+    }
+}
 
 fn runtime() -> Result<Runtime> {
     Ok(Builder::new_multi_thread()
@@ -100,8 +131,7 @@ pub fn executor(scheduler: &str, listen: SocketAddr, options: Options) -> Result
     // Ballista binds the port itself, and must be told which it is.
     let address = bind(listen)?.local_addr()?;
     let host = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
-    let folder =
-        tempfile::Builder::new().prefix("tailrace-executor-").tempdir().map_err(crate::runtime::cannot_spill)?;
+    let folder = Folder::new().map_err(cannot_spill)?;
     let config = ExecutorProcessConfig {
         // Without one, the scheduler tells others the address that it sees the executor at.
         external_host: (!address.ip().is_unspecified()).then(|| host.clone()),

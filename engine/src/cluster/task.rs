@@ -12,7 +12,7 @@ use super::fragment::{Fragment, feed};
 use super::inbox::{Inbox, Incoming};
 use super::notices::with_warnings;
 use super::outbox::{Outbox, Post};
-use super::packets::{Envelope, Instant, Label, POSITION_BITS, Report, body_of, from_json, to_json};
+use super::packets::{Envelope, Label, POSITION_BITS, Report, body_of, from_json, to_json};
 use super::stages::{Input, Part, Stage, Ticket, Top};
 use super::tree::Tree;
 use crate::api::Options;
@@ -21,7 +21,7 @@ use crate::database::remote::{Recipe, Replica, Work};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::plan::Kind;
-use crate::runtime::{AtEnd, Contents, Dataflow, Emit, OneShot, PENDING_PAUSE, Reading, Status, decode};
+use crate::runtime::{AtEnd, Contents, Dataflow, Emit, Instant, OneShot, PENDING_PAUSE, Reading, Status, decode};
 use crate::state::SavedRows;
 use crate::time::{END, SECOND, START, Time};
 

@@ -26,6 +26,11 @@ static SCHEDULER: LazyLock<String> = LazyLock::new(|| {
     wait_until(|answer| answer.is_ok());
     std::thread::spawn(move || super::executor(&address.to_string(), any, Options::new().threads(2)));
     wait_until(|answer| answer.unwrap());
+    // Ballista catches these for the whole process, and the tests could then not be interrupted.
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the default action runs no code of ours.
+        assert_ne!(unsafe { libc::signal(signal, libc::SIG_DFL) }, libc::SIG_ERR);
+    }
     url
 });
 

@@ -16,6 +16,7 @@ pub mod text;
 pub use declare::{policy, source};
 #[cfg(feature = "server")]
 pub use file::format::Formats;
+pub use file::format::OPTIONS as FORMAT_OPTIONS;
 #[cfg_attr(not(feature = "cluster"), allow(unused_imports))]
 pub use file::{Files, Split};
 #[cfg(test)]
@@ -24,8 +25,6 @@ pub use location::{Entry, Location, NewFile, OpenFile, Resolver, Sandbox, block_
 pub use options::Options;
 #[cfg(feature = "server")]
 pub use sinks::files::text::Json;
-#[cfg(any(feature = "postgres", feature = "server"))]
-pub use sinks::files::text::json_texts;
 pub use sinks::{Prepared, Sink, SinkRequest, copy_to, sink};
 #[cfg(feature = "postgres")]
 use source::Caching;

@@ -1,6 +1,7 @@
 //! The `WITH` options of a source, sink or log: typed, checked, and with `${NAME}` expanded only on use.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use tailrace_sql::{Span, WithOption};
 
@@ -119,9 +120,14 @@ impl Options {
         })
     }
 
+    /// The same, to wait for.
+    pub fn wait(&self, key: &str) -> Result<Option<Duration>> {
+        Ok(self.duration(key)?.map(|nanos| Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))))
+    }
+
     /// A number of bytes above zero.
     pub fn size(&self, key: &str) -> Result<Option<u64>> {
-        self.parsed(key, "a size above zero, such as '128MB'", parse_size)
+        self.parsed(key, "a size above zero, such as '128MB'", tailrace_sql::parse_size)
     }
 
     /// Names separated by commas; none if the option is not given.
@@ -135,14 +141,4 @@ impl Options {
     fn find(&self, key: &str) -> Option<&WithOption> {
         self.0.iter().find(|option| option.key == key)
     }
-}
-
-/// Reads `512MB` or `1.5 GiB`. Either spelling counts in powers of 1024.
-fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
-    let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
-    (1.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
 }

@@ -238,8 +238,8 @@ impl Call<'_> {
         let rows =
             given.parsed("step_rows", "a number above zero", |text| text.parse().ok().filter(|&rows| rows > 0))?;
         settings.step_rows = rows.unwrap_or(settings.step_rows);
-        if let Some(interval) = given.duration("snapshot_interval")? {
-            settings.snapshot_interval = std::time::Duration::from_nanos(interval.try_into().unwrap_or(u64::MAX));
+        if let Some(interval) = given.wait("snapshot_interval")? {
+            settings.snapshot_interval = interval;
             self.engine.snapshot_alarm.ring();
         }
         let switch = [("true", true), ("on", true), ("false", false), ("off", false)];

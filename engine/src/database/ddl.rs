@@ -10,11 +10,11 @@ use tailrace_sql::{Create, ObjectKind};
 use super::catalog::{Catalog, Name, Object, Scope};
 use super::connection::Call;
 use super::output::feed_of;
-use super::rebuild::Start;
+use super::passwords::has_password;
+use super::rebuild::{Rereading, Start};
 use super::snapshot::Turn;
 use super::state::State;
-use super::{Engine, write};
-use crate::api::JobStatus;
+use super::{Engine, JobStatus, write};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 use crate::runtime::bytes_of;
@@ -46,10 +46,12 @@ impl Call<'_> {
         if let Some(tenant) = self.tenant.filter(|_| old.is_none() && defined[0].is_job()) {
             tenant.check_room_for_job(&before, self.namespace)?;
         }
+        let rereading = old.and_then(|old| Rereading::of(old, &defined[0]));
         engine.change(&turn, &affected, |state| {
             let (mut starts, mut afresh) = (Vec::new(), Vec::new());
             for (index, new) in defined.iter().enumerate() {
-                let start = affected.get(index).map_or(Ok(Start::Afresh), |old| state.start_of(old, new, &afresh))?;
+                let start_of = |old: &Arc<Object>| state.start_of(old, new, &afresh, rereading.as_ref());
+                let start = affected.get(index).map_or(Ok(Start::Afresh), start_of)?;
                 if start == Start::Afresh && (state.feeds.contains_key(&new.id) || new.body()?.feed.is_some()) {
                     afresh.push(new.clone());
                 }
@@ -64,9 +66,9 @@ impl Call<'_> {
                 create.name
             ));
         }
-        if engine.storage().is_some() && crate::secrets::masked(&create.canonical) != create.canonical {
+        if engine.storage().is_some() && has_password(create) {
             self.watch.control.warn(format!(
-                "the database stores the password of {} as written; ${{NAME}} keeps it out",
+                "the password of {} is kept as plain text in the database's secrets folder; ${{NAME}} keeps it out",
                 create.name
             ));
         }

@@ -4,14 +4,13 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Engine;
 use super::catalog::{Body, Catalog, JobPlan, Object};
 use super::feed::{self, Feeds};
 use super::inputs::Inputs;
 use super::output::{Moment, Output};
 use super::record::{JobRecord, Standing};
 use super::task::Task;
-use crate::api::{JobInfo, JobStatus, Progress};
+use super::{Engine, JobInfo, JobStatus, Progress};
 use crate::connectors::Options;
 use crate::error::{Error, Result};
 use crate::plan::Relation;

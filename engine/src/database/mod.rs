@@ -7,14 +7,18 @@ mod connection;
 mod cursor;
 mod ddl;
 mod define;
+mod extensions;
 mod feed;
 mod inputs;
 mod inspect;
 mod job;
 mod lookup;
+mod options;
 mod output;
+mod passwords;
 #[cfg(feature = "server")]
 mod prepare;
+mod progress;
 mod query;
 mod rebuild;
 mod record;
@@ -27,6 +31,7 @@ mod scheduler;
 pub mod serving;
 mod show;
 mod snapshot;
+mod sql;
 mod state;
 mod task;
 mod tenant;
@@ -52,20 +57,22 @@ pub use self::connection::{Answer, Connection, Reply};
 pub use self::cursor::Cursor;
 #[cfg(feature = "server")]
 pub use self::define::creation;
-pub use self::registered::Connectors;
+pub use self::options::{Mode, Options, Replay};
+use self::passwords::Passwords;
+pub use self::progress::{JobInfo, JobStatus, Progress};
+pub use self::registered::contract::{Fetched, Sink, Source};
 use self::scheduler::Alarm;
 #[cfg(feature = "server")]
 pub use self::show::type_name;
 pub use self::show::{snapshot_table, table};
+pub use self::sql::Sql;
 use self::state::State;
-pub use self::tenant::Grant;
 use self::tenant::Tenant;
 #[cfg(feature = "server")]
-pub use self::tenant::size_in_words;
+pub use self::tenant::{Grant, size_in_words};
 pub use self::watch::Watch;
-use crate::api::{JobInfo, Mode, Options};
 use crate::connectors::{self, Resolver, SinkRequest};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pool::Pool;
 use crate::runtime::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
 use crate::storage::Storage;
@@ -85,6 +92,8 @@ pub struct Engine {
     settings: Mutex<Settings>,
     /// `None` in memory, and after closing.
     storage: Mutex<Option<Arc<Storage>>>,
+    /// `None` in memory. Only who has the `snapshot_turn` locks it.
+    passwords: Option<Mutex<Passwords>>,
     snapshot_turn: Mutex<()>,
     state: Mutex<State>,
     /// Signalled, with `state`, when a feed may have more for a named subscriber.
@@ -121,7 +130,7 @@ impl Engine {
     pub fn open(options: Options) -> Result<Arc<Self>> {
         if let Some(remote) = &options.remote {
             if matches!(options.mode, Mode::Live) {
-                return Err(crate::error::Error::sql("a cluster cannot follow sources")
+                return Err(Error::sql("a cluster cannot follow sources")
                     .with_hint("use it for a replay, or with --until-caught-up"));
             }
             remote.check()?;
@@ -138,6 +147,7 @@ impl Engine {
         let resolver = options.resolver.clone();
         let open = |location: &String| Storage::open(&resolver.resolve(location)?).map(Arc::new);
         let storage = options.location.as_ref().map(open).transpose()?;
+        let passwords = storage.as_ref().map(|storage| Passwords::open(storage.secrets())).transpose()?;
         let is_live = matches!(options.mode, Mode::Live);
         let (is_held, is_durable) = (options.hold_jobs, storage.is_some());
         let engine = Arc::new_cyclic(|engine| {
@@ -154,6 +164,7 @@ impl Engine {
                 resolver,
                 tenants: Mutex::default(),
                 storage: Mutex::new(storage.clone()),
+                passwords: passwords.map(Mutex::new),
                 snapshot_turn: Mutex::default(),
                 state: Mutex::new(State { is_held, is_durable, logs_failures: is_live, ..State::default() }),
                 has_moved: Condvar::new(),
@@ -251,7 +262,7 @@ impl Engine {
 
     /// Why the database takes no more calls. During a long step it is taken to be open.
     #[cfg(feature = "server")]
-    pub fn closed(&self) -> Option<crate::Error> {
+    pub fn closed(&self) -> Option<Error> {
         self.state.try_lock().and_then(|state| state.closed.clone())
     }
 }

@@ -12,8 +12,7 @@ use super::catalog::{Object, Scope};
 use super::connection::{Call, Connection};
 use super::define::creation;
 use super::output::with_op_column;
-use super::{Watch, show};
-use crate::api::Sql;
+use super::{Sql, Watch, show};
 use crate::error::Result;
 use crate::plan::walk;
 

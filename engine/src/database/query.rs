@@ -21,9 +21,9 @@ use super::write::Target;
 use super::{Engine, Watch, threads};
 use crate::connectors::{self, Options};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::{Goal, Planned};
-use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading, bytes_of, feeds_of, guarded};
+use crate::runtime::{AtEnd, Contents, Dataflow, OneShot, Reading, bytes_of, feeds_of};
 
 /// A one-shot query that is planned, and has yet to be given its rows.
 pub struct Prepared {

@@ -12,6 +12,7 @@ use super::job::Job;
 use super::output::Moment;
 use super::record::{JobRecord, Standing};
 use super::state::State;
+use crate::connectors::{FORMAT_OPTIONS, Options};
 use crate::error::{Error, Result};
 use crate::plan::{Kind, Node};
 use crate::runtime::{Dataflow, feeds_of, operators_of};
@@ -24,6 +25,35 @@ pub enum Start {
     Afresh,
     /// Where it stands or, if it has failed, where its last snapshot does.
     Kept,
+}
+
+/// An option by which a source's new definition may make other rows of the same input.
+pub struct Rereading<'a> {
+    source: &'a Object,
+    key: &'static str,
+    /// It was left to be detected until now. Giving it is how a job that has met an ambiguous value is mended.
+    only_settles: bool,
+}
+
+impl<'a> Rereading<'a> {
+    /// The gravest, if there are several.
+    pub fn of(old: &Object, source: &'a Object) -> Option<Self> {
+        let [before, after] = [old, source].map(|object| Options::new(&object.create.options));
+        let partitions = |options: &Options| options.written("partitions").unwrap_or("one").to_lowercase();
+        let regrouped = (partitions(&before) != partitions(&after)).then_some(("partitions", false));
+        let changed = FORMAT_OPTIONS.into_iter().filter(|key| before.written(key) != after.written(key));
+        let changed = regrouped.into_iter().chain(changed.map(|key| (key, !before.has(key))));
+        changed.min_by_key(|(_, only_settles)| *only_settles).map(|(key, only_settles)| Self {
+            source,
+            key,
+            only_settles,
+        })
+    }
+
+    fn reaches(&self, root: &Node) -> bool {
+        let name = &self.source.name.local;
+        any_node(root, &|node| matches!(&node.kind, Kind::Scan(scan) if scan.name.eq_ignore_ascii_case(name)))
+    }
 }
 
 /// Restores an operator's tables as they are shown.
@@ -46,7 +76,9 @@ fn any_node(node: &Node, is_meant: &dyn Fn(&Node) -> bool) -> bool {
 impl State {
     /// Whether a job has written rows that running it again would repeat.
     pub fn has_output(&self, job: &Job) -> bool {
-        let discards = |option: &tailrace_sql::WithOption| option.key == "connector" && option.text == "blackhole";
+        let discards = |option: &tailrace_sql::WithOption| {
+            option.key == "connector" && option.text.eq_ignore_ascii_case("blackhole")
+        };
         let record = if job.task.is_err() && self.is_durable { job.durable.job.clone() } else { job.record() };
         record.has_output
             && job.object.kind != ObjectKind::MaterializedView
@@ -54,7 +86,13 @@ impl State {
     }
 
     /// How `new` can begin in the place of `old`, after the objects in `afresh` have lost their rows.
-    pub fn start_of(&self, old: &Object, new: &Object, afresh: &[Arc<Object>]) -> Result<Start> {
+    pub fn start_of(
+        &self,
+        old: &Object,
+        new: &Object,
+        afresh: &[Arc<Object>],
+        rereading: Option<&Rereading<'_>>,
+    ) -> Result<Start> {
         let body = new.body()?;
         let Some(job) = self.job(old.id) else {
             let keeps_rows = old.create.query.is_none() && old.body().is_ok_and(|old| old.form() == body.form());
@@ -82,10 +120,13 @@ impl State {
         let lost: Vec<&str> = had.iter().filter(|own| !operators.contains(own)).map(|(id, _)| id.as_str()).collect();
         let is_same = record.meaning == plan.root.meaning && record.form == body.form();
         let withdraws = new.kind == ObjectKind::MaterializedView || any_node(&plan.root, &|node| node.changing);
+        let rereading = rereading.filter(|rereading| rereading.reaches(&plan.root));
         let what = if !lost.is_empty() {
             format!("the state of {}, whose meaning or input changes", lost.join(", "))
         } else if job.task.is_err() && !self.is_durable {
             "the state that it lost when it failed".to_string()
+        } else if let Some(Rereading { source, key, only_settles: false }) = rereading {
+            format!("what it has read of {source}, whose option {key} changes")
         } else if let Some(input) = afresh.iter().find(|input| new.depends_on(&input.name)) {
             format!("its position in {input}, which starts afresh")
         } else if old.job_plan().is_ok_and(|old| old.planned.stop_after.is_some_and(|most| record.counted >= most))
@@ -97,6 +138,9 @@ impl State {
         } else {
             for (id, _) in operators.iter().filter(|own| !had.contains(own)) {
                 tracing::warn!("job {}: {id} is new, and sees only the rows from now on", new.name);
+            }
+            if let Some(Rereading { source, key, .. }) = rereading {
+                tracing::warn!("job {}: the option {key} of {source} holds only for the rows from now on", new.name);
             }
             return Ok(Start::Kept);
         };

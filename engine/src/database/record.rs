@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::feed::GroupsRecord;
 use crate::error::{Error, Result};
-use crate::runtime::{Saved, Watermark};
-use crate::time::Time;
+use crate::runtime::{Instant, Saved, Watermark};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct DatabaseRecord {
@@ -21,8 +20,11 @@ pub struct DatabaseRecord {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectRecord {
     pub namespace: String,
-    /// With `${NAME}` as it was written.
+    /// With `${NAME}` as it was written, and `'***'` for an option that spells out a password.
     pub sql: String,
+    /// If it has such an option: the file with the whole text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_confined: bool,
     pub reads: BTreeSet<String>,
@@ -48,9 +50,7 @@ pub struct FeedRecord {
     pub unbounded_before: u64,
     /// Named subscribers' positions.
     pub cursors: BTreeMap<String, u64>,
-    #[serde(default)]
     pub epoch: u64,
-    #[serde(default)]
     pub end_offset: u64,
     #[serde(default, skip_serializing_if = "GroupsRecord::is_empty")]
     pub groups: GroupsRecord,
@@ -77,10 +77,6 @@ pub struct JobRecord {
     pub positions: BTreeMap<String, u64>,
     pub sink: Option<Value>,
 }
-
-/// A time, written as text since JSON numbers are too narrow.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Instant(#[serde(with = "crate::runtime::as_text")] pub Time);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Columns {

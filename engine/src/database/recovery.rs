@@ -23,17 +23,24 @@ impl Engine {
     }
 
     fn recover_object(&self, record: ObjectRecord) -> Result<()> {
-        let ObjectRecord { namespace, sql, is_confined, reads, inferred, standing } = record;
+        let ObjectRecord { namespace, sql, secret, is_confined, reads, inferred, standing } = record;
         let unreadable = || Error::storage(format!("the saved definition cannot be read: {sql}"));
-        let parsed = tailrace_sql::parse(&sql).map_err(|_| unreadable())?;
+        let apart = self.passwords.as_ref().zip(secret);
+        let whole =
+            apart.as_ref().map_or_else(|| Ok(Ok(sql.clone())), |(passwords, file)| passwords.lock().read(file))?;
+        let parsed = tailrace_sql::parse(whole.as_ref().unwrap_or(&sql)).map_err(|_| unreadable())?;
         let (kind, create) = parsed.first().and_then(|parsed| creation(&parsed.statement)).ok_or_else(unreadable)?;
+        if let Some((passwords, file)) = apart {
+            passwords.lock().adopt(create, sql, file);
+        }
         let (namespace, id) = (Arc::from(namespace), self.new_object_id());
         let name = Name::parse(&namespace, &create.name)?;
         let catalog = self.catalog();
         let scope =
             Scope { inferred: RefCell::new(inferred.clone()), ..Scope::new(self, &catalog, &namespace, is_confined) };
         // It was accepted once, perhaps by a replay, so it is not refused now for what it waits for.
-        let object = Arc::new(scope.define(id, kind, create, true).unwrap_or_else(|error| Object {
+        let defined = whole.and_then(|_| scope.define(id, kind, create, true));
+        let object = Arc::new(defined.unwrap_or_else(|error| Object {
             id,
             name,
             kind,

@@ -196,7 +196,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn plan(options: crate::api::Options, recipe: &Recipe) -> Result<Self> {
+    pub fn plan(options: super::Options, recipe: &Recipe) -> Result<Self> {
         let (engine, namespace) = (Engine::open(options)?, Arc::from(super::DEFAULT_NAMESPACE));
         let mut catalog = Catalog::default();
         for (sql, inferred) in &recipe.definitions {

@@ -8,10 +8,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::job::Job;
 use super::state::{Round, State};
 use super::task::Activity;
-use super::{Engine, threads};
-use crate::api::{JobStatus, Mode};
-use crate::error::{Error, Result};
-use crate::runtime::{Control, guarded};
+use super::{Engine, JobStatus, Mode, threads};
+use crate::error::{Error, Result, guarded};
+use crate::runtime::Control;
 
 /// How long to sleep while a source or a reader is about to allow more, and at a source's present end.
 pub const BRIEFLY: Duration = Duration::from_millis(1);

@@ -9,8 +9,7 @@ use super::output::{Moment, Output};
 use super::record::{DatabaseRecord, ObjectRecord, Standing, to_json};
 use super::state::State;
 use crate::connectors::Prepared;
-use crate::error::{Error, Result};
-use crate::runtime::guarded;
+use crate::error::{Error, Result, guarded};
 use crate::storage::Changes;
 
 /// How much of each log stays in memory, besides what no snapshot has yet.
@@ -36,6 +35,9 @@ impl Engine {
     }
 
     pub fn snapshot_in(&self, _turn: &Turn<'_>, closing: bool) -> Result<()> {
+        if let (Some(passwords), Some(_)) = (&self.passwords, self.storage()) {
+            passwords.lock().write(&self.catalog())?;
+        }
         let mut state = self.state.lock();
         let Captured { changes, mut standings, mut sinks } =
             self.capture(&mut state, closing).inspect_err(|error| state.closed = Some(error.clone()))?;
@@ -55,17 +57,23 @@ impl Engine {
                 }
             }
         }
-        if let Some(storage) = self.storage() {
-            let objects = catalog.objects.iter().map(|object| ObjectRecord {
-                namespace: object.name.namespace.to_string(),
-                sql: object.create.canonical.clone(),
-                is_confined: object.is_confined,
-                reads: object.reads.clone(),
-                inferred: object.inferred.clone(),
-                standing: standings.get(&object.id).cloned().unwrap_or_default(),
+        if let (Some(passwords), Some(storage)) = (&self.passwords, self.storage()) {
+            let mut passwords = passwords.lock();
+            let objects = catalog.objects.iter().map(|object| {
+                let (sql, secret) = passwords.saved(&object.create);
+                ObjectRecord {
+                    namespace: object.name.namespace.to_string(),
+                    sql,
+                    secret,
+                    is_confined: object.is_confined,
+                    reads: object.reads.clone(),
+                    inferred: object.inferred.clone(),
+                    standing: standings.get(&object.id).cloned().unwrap_or_default(),
+                }
             });
             let database = to_json(&DatabaseRecord { objects: objects.collect() })?;
             storage.snapshot(changes, database, last_commit).inspect_err(|error| self.stop_if_fenced(error))?;
+            passwords.collect(&catalog);
         }
         let mut state = self.state.lock();
         state.has_unsaved_catalog = false;
@@ -138,6 +146,7 @@ impl Engine {
                 let saved = captured.standings.get_mut(&object.id).and_then(|standing| standing.feed.as_mut());
                 if let (Some(saved), Some(feed)) = (saved, state.feeds.get(&object.id)) {
                     saved.groups.by_name = feed.groups.record.by_name.clone();
+                    saved.cursors = feed.cursors.clone();
                 }
                 continue;
             }

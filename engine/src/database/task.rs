@@ -12,8 +12,8 @@ use super::output::{Moment, Output, present};
 use super::query::plain;
 use super::remote::{Backfill, settle};
 use crate::delta::Delta;
-use crate::error::{Error, Result};
-use crate::runtime::{Capture, Dataflow, Emit, Status, guarded};
+use crate::error::{Error, Result, guarded};
+use crate::runtime::{Capture, Dataflow, Emit, Status};
 
 /// How long a confined task may go on with waiting commits before other tenants get the lock.
 const SHARE: Duration = Duration::from_millis(50);

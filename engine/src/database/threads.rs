@@ -5,9 +5,8 @@ use std::thread::{Builder, JoinHandle};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::pool::STACK_BYTES;
-use crate::runtime::guarded;
 
 /// Enough stack to evaluate, though not to plan, the deepest expression that the parser allows.
 const EVALUATION_STACK: usize = 1 << 20;

@@ -6,10 +6,11 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Date32Type, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
+use tailrace_udfs::json_texts;
 
 use super::{PgType, Scalar};
-use crate::connectors::json_texts;
 use crate::error::Result;
+use crate::json;
 use crate::time::{Unit, ticks};
 
 pub struct Values {
@@ -81,7 +82,8 @@ impl Values {
 
     /// `column` as JSON texts, whatever its type.
     pub fn json(column: &ArrayRef) -> Result<Self> {
-        Ok(Self { scalar: Scalar::Jsonb, nulls: column.logical_nulls(), data: Data::Text(json_texts(column)?) })
+        let data = Data::Text(json_texts(column, &json::options(None))?);
+        Ok(Self { scalar: Scalar::Jsonb, nulls: column.logical_nulls(), data })
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 const DAY_NANOS: f64 = 86_400e9;
 
 /// Refuses so many more bytes, if they do not fit.
-pub type Room = Arc<dyn Fn(usize) -> crate::Result<()> + Send + Sync>;
+pub type Room = Arc<dyn Fn(usize) -> crate::error::Result<()> + Send + Sync>;
 
 /// About how many bytes one row's result has, from that row's arguments.
 type Estimate = fn(&[Measure]) -> f64;

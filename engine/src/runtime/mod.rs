@@ -26,18 +26,16 @@ mod trace;
 mod warnings;
 mod watermark;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 pub use self::allowance::{Account, Allowance, Charge};
 pub use self::assemble::{feeds_of, operators_of};
 pub use self::dataflow::{Dataflow, Emit, Status};
 pub use self::disk::bytes_of;
 pub use self::explain::{Style, explain};
 pub use self::one_shot::{Contents, OneShot};
-pub use self::saved::{Capture, Saved};
+pub use self::saved::{Capture, Instant, Saved};
 pub use self::settings::{AtEnd, DEFAULT_STEP_ROWS, Environment, Reading};
 pub use self::stats::{Control, NodeStats, Stats};
-pub use self::watermark::{Watermark, as_text};
+pub use self::watermark::Watermark;
 #[cfg(feature = "cluster")]
 pub use self::{
     assemble::reads_clock,
@@ -49,16 +47,11 @@ pub use self::{
     shares::Share,
 };
 use crate::delta::Delta;
-use crate::error::{Error, Result};
+use crate::error::{Result, guarded};
 use crate::pool::Pool;
 
 /// Work on fewer rows is done sooner than another thread wakes.
 const PARALLEL_ROWS: usize = 8192;
-
-/// Turns a panic into an error.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
-}
 
 fn rows_in(deltas: &[Delta]) -> usize {
     deltas.iter().map(Delta::len).sum()

@@ -39,8 +39,9 @@ pub(super) struct SavedNode {
     pub scan: Option<SavedScan>,
 }
 
+/// A time that is written as text.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Instant(#[serde(with = "as_text")] pub Time);
+pub struct Instant(#[serde(with = "as_text")] pub Time);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SavedScan {

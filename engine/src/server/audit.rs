@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
-use tailrace_sql::sqlparser::tokenizer::Location;
 use tailrace_sql::{Parsed, Statement, WithOption};
 
 use super::limits::Bucket;
@@ -34,7 +33,6 @@ const PLAIN_OPTIONS: [&str; 12] = [
     "table",
     "topic",
 ];
-const HIDDEN: &str = "'***'";
 
 static NEXT_REQUEST: AtomicU64 = AtomicU64::new(1);
 
@@ -110,15 +108,7 @@ impl Request {
         let is_plain = |option: &&WithOption| PLAIN_OPTIONS.contains(&&*option.key) && !option.text.contains('@');
         let hidden = options_of(&parsed.statement).iter().filter(|option| !is_plain(option));
         let hidden: Vec<_> = hidden.filter(|option| option.span != option.key_span).map(|option| option.span).collect();
-        let mut next = parsed.span.start;
-        let shown = parsed.text.chars().flat_map(|character| {
-            let at = next;
-            next =
-                if character == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
-            let secret = hidden.iter().find(|span| span.start <= at && at < span.end);
-            let mask = if secret.is_some_and(|span| span.start == at) { HIDDEN } else { "" };
-            mask.chars().chain(secret.is_none().then_some(character))
-        });
+        let shown = crate::secrets::without(&parsed.text, parsed.span.start, &hidden);
         Self { sql: cut(shown), has_secrets: !hidden.is_empty(), ..Self::new("sql", "") }
     }
 }

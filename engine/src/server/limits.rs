@@ -58,7 +58,7 @@ pub fn count(given: &Options, key: &str) -> Result<Option<usize>> {
 }
 
 pub fn duration(given: &Options, key: &str) -> Result<Option<Duration>> {
-    Ok(given.duration(key)?.map(|nanos| u64::try_from(nanos).map_or(FOREVER, Duration::from_nanos).min(FOREVER)))
+    Ok(given.wait(key)?.map(|time| time.min(FOREVER)))
 }
 
 impl Limits {

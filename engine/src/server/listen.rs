@@ -163,7 +163,9 @@ impl Front {
             Protocol::Http if self.gate.tls().is_some() => return Ok(()),
             Protocol::Http => {
                 let head = "HTTP/1.1 429 Too Many Requests\r\nconnection: close\r\nretry-after: 1";
-                format!("{head}\r\ncontent-length: {}\r\n\r\n{message}", message.len()).into_bytes()
+                let body = http::error_body(&refusal).to_string();
+                format!("{head}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+                    .into_bytes()
             }
             Protocol::Postgres => {
                 let fields = format!("SFATAL\0C{}\0M{message}\0\0", refusal.sqlstate());

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::numbered;
 use crate::connectors::Location;
 use crate::error::{Error, Result};
+use crate::temporary;
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A lease that has not changed in this many looks, a tenth of a heartbeat apart, has lapsed.
@@ -50,11 +51,11 @@ impl Claim {
 
     /// The file that the holder keeps locked, by which another process on its machine knows at once that it has died.
     fn witness(&self) -> PathBuf {
-        std::env::temp_dir().join(format!("tailrace-{:016x}.lock", self.holder))
+        temporary::lock_path(self.holder)
     }
 
     fn is_over(&self) -> bool {
-        self.released || File::open(self.witness()).is_ok_and(|file| file.try_lock().is_ok())
+        self.released || temporary::is_abandoned(&self.witness())
     }
 }
 
@@ -83,7 +84,7 @@ fn outwait(root: &Location, epoch: u64) -> Result<()> {
             _ => return Err(in_use(root, Some(first.process))),
         }
     }
-    let _ = std::fs::remove_file(first.witness());
+    temporary::remove(&first.witness());
     Ok(())
 }
 
@@ -117,11 +118,10 @@ impl Lock {
 
         let mut claim = Claim { holder: rand::random(), process: std::process::id(), beat: 0, released: false };
         let (holder, epoch) = (claim.holder, last.unwrap_or(0) + 1);
-        let file = File::create_new(claim.witness())?;
-        file.lock()?;
+        let file = temporary::hold(holder)?;
         let location = lease_file(root, epoch);
         if !location.create(claim.bytes())? {
-            let _ = std::fs::remove_file(claim.witness());
+            temporary::remove(&claim.witness());
             // Whoever was quicker may have died since.
             return Self::take_lease(root);
         }
@@ -131,7 +131,7 @@ impl Lock {
                 claim.released = stopped.recv_timeout(HEARTBEAT) != Err(RecvTimeoutError::Timeout);
                 claim.beat += 1;
                 match location.put(claim.bytes()) {
-                    Ok(()) if claim.released => drop(std::fs::remove_file(claim.witness())),
+                    Ok(()) if claim.released => temporary::remove(&claim.witness()),
                     Ok(()) => {}
                     Err(error) => tracing::debug!("the lease was not renewed: {error}"),
                 }

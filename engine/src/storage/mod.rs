@@ -117,6 +117,11 @@ impl Storage {
         self.root.join("outbox").join(&format!("{}-{distinct:016x}", table::folder_name(owner)))
     }
 
+    /// Where what must be in no snapshot may be kept.
+    pub fn secrets(&self) -> Location {
+        self.root.join("secrets")
+    }
+
     /// The number of the newest snapshot.
     pub fn number(&self) -> u64 {
         self.newest.lock().number

@@ -217,3 +217,37 @@ fn a_replay_keeps_late_rows_and_a_range_of_a_log_too() {
         assert_eq!(rows(&db, &format!("SELECT total FROM {sums}")), ["1", "4"]);
     }
 }
+
+#[test]
+fn a_source_that_is_read_otherwise_keeps_no_state_unless_the_option_was_left_open() {
+    let place = Place::new();
+    let with = |options: &str| place.script(SUMS).replace("format = 'csv'", &format!("format = 'csv', {options}"));
+    place.add("a", "1,1 11,2");
+    place.run(CRON, &with("delimiter = ','")).unwrap();
+    for (options, key) in [("delimiter = ';'", "delimiter"), ("delimiter = ',', partitions = 'file'", "partitions")] {
+        let error = place.run(CRON, &with(options)).unwrap_err().to_string();
+        assert!(error.contains(&format!("option {key} changes")) && error.contains("RESET JOB out"), "{error}");
+    }
+    place.add("b", "12,3 13,none 21,0");
+    place.run(CRON, &with("delimiter = ',', partitions = 'one', null = 'none'")).unwrap();
+    assert_eq!(place.totals(), ["1", "5"]);
+}
+
+#[test]
+fn an_acknowledgement_outlasts_the_failure_of_the_job_that_made_the_rows() {
+    let place = Place::new();
+    let db = place.open(Mode::Live);
+    run(&db, "CREATE STREAM s (v BIGINT); CREATE STREAM shares AS SELECT 10 / v AS share FROM s");
+    run(&db, "INSERT INTO s VALUES (5)");
+    let next = |db: &Database| {
+        let subscriber = db.subscribe("billing", "shares").wait().unwrap();
+        let delivery = subscriber.receive().wait().unwrap().unwrap();
+        let lines = crate::support::lines(std::slice::from_ref(delivery.rows()));
+        delivery.acknowledge().wait().map(|()| lines).unwrap()
+    };
+    assert_eq!(next(&db), ["2"]);
+    run(&db, "INSERT INTO s VALUES (0)");
+    assert_eq!(db.jobs()[0].status, JobStatus::Failed);
+    run(&db, "CREATE OR REPLACE STREAM shares AS SELECT 10 / nullif(v, 0) AS share FROM s");
+    assert_eq!(next(&db), ["NULL"]);
+}

@@ -5,6 +5,7 @@ mod api;
 mod chains;
 mod flow;
 mod jobs;
+mod layers;
 mod logs;
 #[cfg(all(feature = "postgres", feature = "server"))]
 mod pg;

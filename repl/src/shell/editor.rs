@@ -111,7 +111,7 @@ impl Completer for Assistant {
         let pair = |word: String| {
             let display = crate::text::safe(&word).into_owned();
             let is_plain = command::is_command(&word) || word.chars().all(is_word);
-            Pair { replacement: if is_plain { word } else { super::names::quoted(&display) }, display }
+            Pair { replacement: if is_plain { word } else { tailrace_sql::quoted(&display) }, display }
         };
         Ok((start, matching.into_iter().map(pair).collect()))
     }

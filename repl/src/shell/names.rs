@@ -67,7 +67,3 @@ impl Names {
         columns.flat_map(|column| (0..column.len()).flat_map(move |row| array_value_to_string(column, row))).collect()
     }
 }
-
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}

@@ -5,16 +5,6 @@ use sqlparser::tokenizer::Span;
 
 use super::{Create, Query, WithOption};
 
-/// A statement and where it came from.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Parsed {
-    pub statement: Statement,
-    /// The statement's own text, without its semicolon.
-    pub text: String,
-    /// Like every span in the statement, relative to the whole parsed text.
-    pub span: Span,
-}
-
 /// One statement. Only [`Statement::Query`], `CREATE` of a job, and `EXPLAIN` of those can have an `EMIT`.
 #[derive(Debug, Clone, PartialEq)]
 #[allow(clippy::large_enum_variant)]

@@ -4,7 +4,8 @@ use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::ast::{ExplainFormat, ObjectKind, Parsed, Show, Statement};
+use crate::Parsed;
+use crate::ast::{ExplainFormat, ObjectKind, Show, Statement};
 use crate::error::{ParseError, Result};
 
 impl Cursor<'_, '_> {

@@ -4,7 +4,7 @@ mod json_operators;
 mod json_path;
 mod json_predicate;
 mod proctime;
-mod to_json;
+pub mod to_json;
 
 use std::sync::Arc;
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
+use tailrace_sql::quoted;
 
 pub use self::parts::{Call, Window};
-use self::parts::{identifier, interval, item, items, literal};
+use self::parts::{interval, item, items, literal};
 use super::{Database, Pending, Rows, Sql};
 use crate::error::{Error, Result};
 
@@ -110,7 +111,7 @@ impl Select {
 impl Database {
     /// Begins a [`Flow`] at the stream, table or view of this name.
     pub fn flow(&self, name: &str) -> Flow {
-        Flow::new(self, identifier(name))
+        Flow::new(self, quoted(name))
     }
 
     /// Begins a [`Flow`] at a file, folder or glob.
@@ -146,7 +147,7 @@ impl Flow {
 
     /// Names these rows, so that a join can tell their columns from the other side's.
     pub fn alias(self, alias: &str) -> Self {
-        self.then(|select, _| Ok(Select::of(format!("({}) AS {}", select.sql(), identifier(alias)))))
+        self.then(|select, _| Ok(Select::of(format!("({}) AS {}", select.sql(), quoted(alias)))))
     }
 
     /// Keeps the rows that satisfy `condition`.
@@ -165,12 +166,12 @@ impl Flow {
 
     /// Adds a column.
     pub fn map(self, name: &str, expression: &str) -> Self {
-        self.then(|select, _| Ok(select.with_columns(format!("*, {} AS {}", item(expression)?, identifier(name)))))
+        self.then(|select, _| Ok(select.with_columns(format!("*, {} AS {}", item(expression)?, quoted(name)))))
     }
 
     /// Repeats each row for every element of `list`, which is added as a column.
     pub fn flat_map(self, name: &str, list: &str) -> Self {
-        self.then(|select, _| Ok(select.with_columns(format!("*, unnest({}) AS {}", item(list)?, identifier(name)))))
+        self.then(|select, _| Ok(select.with_columns(format!("*, unnest({}) AS {}", item(list)?, quoted(name)))))
     }
 
     /// Sets the keys of the next [`aggregate`](Self::aggregate), and of the stateful operators before it.
@@ -215,7 +216,7 @@ impl Flow {
 
     /// Adds the columns of the rows of `table` that satisfy `on`, or NULLs where none does.
     pub fn lookup(self, table: &str, on: &str) -> Self {
-        self.then(|select, _| Ok(select.followed_by(format!(" LEFT JOIN {} ON {}", identifier(table), item(on)?))))
+        self.then(|select, _| Ok(select.followed_by(format!(" LEFT JOIN {} ON {}", quoted(table), item(on)?))))
     }
 
     /// Runs a stateful operator for each key.
@@ -332,8 +333,8 @@ impl Flow {
     /// Starts a job that writes the rows to a sink with these `WITH` options.
     pub fn sink(self, name: &str, options: &[(&str, &str)]) -> Pending<()> {
         let options: Vec<_> =
-            options.iter().map(|(key, value)| format!("{} = {}", identifier(key), literal(value))).collect();
-        let create = |query| format!("CREATE SINK {} WITH ({}) AS {query}", identifier(name), options.join(", "));
+            options.iter().map(|(key, value)| format!("{} = {}", quoted(key), literal(value))).collect();
+        let create = |query| format!("CREATE SINK {} WITH ({}) AS {query}", quoted(name), options.join(", "));
         self.run(create, |db, sql| db.execute(sql).wait().map(drop))
     }
 }

@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::SetExpr;
+use tailrace_sql::quoted;
 
 use crate::error::{Error, Result};
-
-pub(super) fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 pub(super) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -131,7 +128,7 @@ impl Call {
 
     /// An argument by name.
     pub fn named(mut self, name: &str, expression: &str) -> Self {
-        self.arguments.push((format!("{} => ", identifier(name)), expression.to_string()));
+        self.arguments.push((format!("{} => ", quoted(name)), expression.to_string()));
         self
     }
 
@@ -159,7 +156,7 @@ impl Call {
             self.ttl.map(|ttl| format!("TTL {}", interval(ttl))),
         ];
         let over = over.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let alias = self.alias.as_deref().map(|alias| format!(" AS {}", identifier(alias))).unwrap_or_default();
-        Ok(format!(" CALL {}({arguments}) OVER ({over}){alias}", identifier(&self.name)))
+        let alias = self.alias.as_deref().map(|alias| format!(" AS {}", quoted(alias))).unwrap_or_default();
+        Ok(format!(" CALL {}({arguments}) OVER ({over}){alias}", quoted(&self.name)))
     }
 }

@@ -59,13 +59,12 @@ impl Connection {
         }
         let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|name| (name, name));
         let mechanism = options.choice("sasl_mechanism", &mechanisms)?;
-        let nanoseconds = |time| Duration::from_nanos(u64::try_from(time).unwrap_or(u64::MAX));
         let connection = Self {
             options: options.clone(),
             resolver: resolver.clone(),
             has_tls,
             mechanism: mechanism.or(options.has("sasl_username").then_some("PLAIN")),
-            outage_timeout: options.duration("outage_timeout")?.map(nanoseconds),
+            outage_timeout: options.wait("outage_timeout")?,
         };
         // Otherwise the variables and files need not be there until something is read or written.
         if resolver.is_confined() {

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{Location, local};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A file being written. Its bytes gather in a hidden local file, which goes if this is dropped.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ impl Location {
             local::sync_name(path)?;
             Ok(file)
         };
-        self.either("write", open, |_| Err(crate::Error::internal("an object cannot be changed in place")))
+        self.either("write", open, |_| Err(Error::internal("an object cannot be changed in place")))
     }
 }
 

@@ -9,8 +9,7 @@ use tokio_postgres::error::DbError;
 
 use super::server::Server;
 use crate::connectors::block_on;
-use crate::error::{Error, Result};
-use crate::runtime::guarded;
+use crate::error::{Error, Result, guarded};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

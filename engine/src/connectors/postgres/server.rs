@@ -70,8 +70,7 @@ impl Server {
         if given.get_keepalives_idle() == Config::new().get_keepalives_idle() {
             config.keepalives_idle(SILENCE / 2);
         }
-        let nanos = options.duration("outage_timeout")?;
-        let outage_timeout = nanos.map(|nanos| Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX)));
+        let outage_timeout = options.wait("outage_timeout")?;
         Ok(Self { table: TableName::of(options)?, outage_timeout, config, tls, options: options.clone() })
     }
 

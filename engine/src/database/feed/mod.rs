@@ -14,7 +14,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use arrow::array::{Array, ArrayRef, AsArray, MutableArrayData, make_array};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use tokio::sync::watch;
 
@@ -25,10 +24,10 @@ pub use self::groups::{Group, GroupsRecord, Lease, Window, WindowColumns};
 pub use self::receipts::Receipt;
 use self::receipts::Receipts;
 pub use self::retention::Retention;
-use super::record::{FeedRecord, Instant};
-use crate::delta::Delta;
+use super::record::FeedRecord;
+use crate::delta::{Delta, compacted};
 use crate::error::Result;
-use crate::runtime::{Account, Charge, Watermark};
+use crate::runtime::{Account, Charge, Instant, Watermark};
 use crate::state::{Purpose, Restored, Saver};
 use crate::storage::{Changes, Storage, TableKey};
 use crate::time::{END, START, Time};
@@ -280,20 +279,4 @@ impl Feed {
             None => ((self.entries.end_offset - self.entries.offset_of(0)) as usize, bytes),
         }
     }
-}
-
-/// A column that holds little more memory than its own rows need.
-fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
-    let is_wasteful = |needed: usize| column.get_buffer_memory_size() > 2 * needed + 1024;
-    if let Some(text) = column.as_string_view_opt() {
-        let wasteful = is_wasteful(text.total_buffer_bytes_used() + 16 * text.len());
-        return Ok(if wasteful { Arc::new(text.gc()) } else { column.clone() });
-    }
-    let data = column.to_data();
-    if !is_wasteful(data.get_slice_memory_size()?) {
-        return Ok(column.clone());
-    }
-    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
-    copy.try_extend(0, 0, data.len())?;
-    Ok(make_array(copy.freeze()))
 }

@@ -1,5 +1,6 @@
 //! The sources and sinks that a program has registered, adapted to the engine's own contracts.
 
+pub mod contract;
 mod sink;
 mod source;
 
@@ -9,15 +10,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use self::contract::MakeSink;
 use super::Engine;
-use crate::api::{self, MakeSink};
 use crate::connectors::{self, Options, Sink, SinkRequest, Source, SourcePolicy};
 use crate::error::Result;
 
 /// By their names in lower case.
 #[derive(Clone, Default)]
 pub struct Connectors {
-    pub sources: BTreeMap<String, Arc<dyn api::Source>>,
+    pub sources: BTreeMap<String, Arc<dyn contract::Source>>,
     pub sinks: BTreeMap<String, Arc<MakeSink>>,
 }
 

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::api;
+use super::contract;
 use crate::connectors::{Prepared, Sink};
 use crate::delta::Delta;
 use crate::error::Result;
@@ -29,7 +29,7 @@ struct Gathered {
 }
 
 struct Parts {
-    sink: Box<dyn api::Sink>,
+    sink: Box<dyn contract::Sink>,
     written: u64,
     committed: u64,
 }
@@ -41,7 +41,7 @@ struct Part {
 }
 
 impl Registered {
-    pub fn new(sink: Box<dyn api::Sink>) -> Self {
+    pub fn new(sink: Box<dyn contract::Sink>) -> Self {
         Self(Arc::new(Shared {
             gathered: Mutex::default(),
             parts: Mutex::new(Parts { sink, written: 0, committed: 0 }),

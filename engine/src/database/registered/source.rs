@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde_json::Value;
 
-use crate::api::{self, Fetched};
+use super::contract::{self, Fetched};
 use crate::connectors::{Chunk, Origin, Read, ReadRequest, Reader, Source};
 use crate::database::catalog::column_position;
 use crate::database::write::exactly;
@@ -17,7 +17,7 @@ use crate::error::Result;
 #[derive(Clone)]
 pub struct Registered {
     name: [String; 1],
-    rows: Arc<dyn api::Source>,
+    rows: Arc<dyn contract::Source>,
     schema: SchemaRef,
 }
 
@@ -36,7 +36,7 @@ fn working_type(data_type: &DataType) -> DataType {
 }
 
 impl Registered {
-    pub fn new(name: String, rows: Arc<dyn api::Source>, declared: Option<SchemaRef>) -> Result<Self> {
+    pub fn new(name: String, rows: Arc<dyn contract::Source>, declared: Option<SchemaRef>) -> Result<Self> {
         let own = rows.schema();
         let field = |field: &Arc<Field>| {
             column_position(&own, field.name()).map(|_| Field::new(field.name(), working_type(field.data_type()), true))

@@ -14,8 +14,8 @@ use crate::database::feed::Receipt;
 use crate::database::output::feed_of;
 use crate::database::state::State;
 use crate::database::write::Target;
-use crate::error::{Error, Result};
-use crate::runtime::{Watermark, guarded};
+use crate::error::{Error, Result, guarded};
+use crate::runtime::Watermark;
 
 /// A larger write gains little from sharing a commit.
 const MOST_SHARED_BYTES: usize = 1 << 20;

@@ -4,11 +4,10 @@ use chrono::{DateTime, Utc};
 use tailrace_sql::ObjectKind;
 
 use super::Served;
-use crate::api::JobStatus;
 use crate::database::feed::Feed;
 use crate::database::job::Job;
 use crate::database::state::State;
-use crate::database::{Engine, moment_of};
+use crate::database::{Engine, JobStatus, moment_of};
 use crate::error::{Error, Result};
 use crate::runtime::Stats;
 use crate::time::{SECOND, Time};
@@ -28,7 +27,7 @@ pub struct Report {
 pub struct JobReport {
     pub name: String,
     pub kind: ObjectKind,
-    /// With `${NAME}` as it was written.
+    /// As `SHOW CREATE` gives it.
     pub sql: String,
     pub status: JobStatus,
     pub error: Option<Error>,
@@ -121,7 +120,7 @@ fn job_report(state: &State, job: &Job, now: Time) -> JobReport {
     JobReport {
         name: job.object.name.to_string(),
         kind: job.object.kind,
-        sql: job.object.create.canonical.clone(),
+        sql: crate::secrets::masked(&job.object.create.canonical).into_owned(),
         status: job.status(),
         error: job.task.as_ref().err().cloned(),
         lag_seconds: watermark.and(stats.watermark).map(|time| (now - time) as f64 / SECOND as f64),

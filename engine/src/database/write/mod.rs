@@ -23,9 +23,9 @@ use super::record::{from_json, to_json};
 use super::state::{Round, State};
 pub use crate::cast::exactly;
 use crate::delta::Delta;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::Relation;
-use crate::runtime::{Control, Watermark, bytes_of, guarded};
+use crate::runtime::{Control, Watermark, bytes_of};
 use crate::storage::Commit;
 use crate::time::{START, Time};
 

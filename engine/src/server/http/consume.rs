@@ -16,7 +16,7 @@ use axum::response::IntoResponse;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tailrace_sql::Statement;
+use tailrace_sql::{Statement, quoted};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::response::{SLICE_ROWS, error_body, not_found, write_lines};
@@ -77,7 +77,7 @@ pub async fn consume(State(app): State<Arc<App>>, Extension(caller): Extension<C
                 };
                 (Source::Log { log: found, permit }, Some(position))
             } else {
-                let sql = format!("SELECT * FROM {} EMIT CHANGES", request::quoted(found.name()));
+                let sql = format!("SELECT * FROM {} EMIT CHANGES", quoted(found.name()));
                 (follow(&caller, &sql, &[], start).await?, None)
             }
         }

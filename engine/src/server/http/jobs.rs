@@ -9,15 +9,15 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tailrace_sql::{ObjectKind, Span, Statement};
+use tailrace_sql::{ObjectKind, Span, Statement, quoted};
 
 use super::query::run_all;
-use super::request::{self, PathName, quoted};
+use super::request::{self, PathName};
 use super::response::{described, not_found};
 use super::{App, Reply};
 use crate::api::{JobStatus, Sql};
 use crate::database::serving::{JobReport, Report, Served};
-use crate::error::{Error, Result};
+use crate::error::{Error, Location, Result};
 use crate::server::{Caller, Refusal, Role, Session};
 
 pub const STATUSES: [JobStatus; 4] = [JobStatus::Running, JobStatus::Paused, JobStatus::Finished, JobStatus::Failed];
@@ -92,8 +92,8 @@ fn retention_option(text: &str) -> Result<String> {
 
 /// Moves an error's place from the statement that was run, `head` and then `query`, to the query as it was given.
 fn placed_in_query(error: Error, head: &str, query: &str) -> Error {
-    let line = |at: &crate::Location| at.line.saturating_sub(head.lines().count()) as u64;
-    let place = |at: &crate::Location, after: usize| (line(at), (at.column + after) as u64).into();
+    let line = |at: &Location| at.line.saturating_sub(head.lines().count()) as u64;
+    let place = |at: &Location, after: usize| (line(at), (at.column + after) as u64).into();
     let span = error.location().map_or(Span::empty(), |at| Span::new(place(at, 0), place(at, at.length)));
     error.unplaced().at(span).located(query)
 }

@@ -26,6 +26,7 @@ use axum::{Extension, Json, Router};
 use serde_json::json;
 
 use self::query::Cursors;
+pub use self::response::error_body;
 use self::traffic::Traffic;
 use super::{Gate, Peer, Reason, Refusal};
 use crate::database::serving::{Pace, Queues};

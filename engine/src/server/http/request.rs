@@ -88,11 +88,6 @@ pub fn emit_of(statement: &Sql) -> Result<Option<Emit>> {
     Ok(if let Statement::Query(query) = &statement.single()?.0.statement { query.emit } else { None })
 }
 
-/// A name as SQL, whatever it holds.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 fn scalar(value: &Value) -> Result<ScalarValue> {
     Ok(match value {
         Value::Null => ScalarValue::Null,

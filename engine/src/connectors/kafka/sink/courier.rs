@@ -10,8 +10,7 @@ use super::outbox::Outbox;
 use crate::connectors::kafka::client::{Client, Fault};
 use crate::connectors::kafka::connection::Connection;
 use crate::connectors::kafka::outage::Outage;
-use crate::error::{Error, Result};
-use crate::runtime::guarded;
+use crate::error::{Error, Result, guarded};
 
 const GLANCE: Duration = Duration::from_millis(100);
 /// No acknowledgement for this long is an outage.

@@ -11,8 +11,7 @@ use crate::connectors::Start;
 use crate::connectors::kafka::client::{Client, Fault, Place};
 use crate::connectors::kafka::connection::Connection;
 use crate::connectors::kafka::outage::Outage;
-use crate::error::{Error, Result};
-use crate::runtime::guarded;
+use crate::error::{Error, Result, guarded};
 
 /// How often the ends are asked for: usually, and where idleness hangs on them.
 const INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(200)];

@@ -1,26 +1,18 @@
 //! Rows as lines of CSV or JSON.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::json::writer::make_encoder;
 use chrono::format::StrftimeItems;
 
 use crate::connectors::Options;
 use crate::error::{Error, Result};
+use crate::json::{self, formatter};
 
 fn timestamp_format(options: &Options) -> Result<Option<String>> {
     let valid = |text: &str| StrftimeItems::new(text).parse().is_ok().then(|| text.to_string());
     options.parsed("timestamp_format", "a pattern such as '%Y-%m-%d %H:%M:%S'", valid)
-}
-
-fn formatter<'a>(column: &'a dyn Array, timestamps: Option<&'a str>) -> Result<ArrayFormatter<'a>, ArrowError> {
-    let options = FormatOptions::new().with_display_error(false).with_null("NULL");
-    ArrayFormatter::try_new(column, &options.with_timestamp_format(timestamps).with_timestamp_tz_format(timestamps))
 }
 
 /// Unlike Arrow's writer, this quotes a text that would otherwise read as NULL, and writes lists and structs, as JSON.
@@ -79,10 +71,10 @@ impl Csv {
     }
 
     pub fn write(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let json = json_options(&self.timestamps);
+        let options = json::options(self.timestamps.clone());
         let mut columns = Vec::new();
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let nested = field.data_type().is_nested().then(|| make_encoder(field, column, &json)).transpose()?;
+            let nested = field.data_type().is_nested().then(|| make_encoder(field, column, &options)).transpose()?;
             columns.push((column.logical_nulls(), nested, formatter(column, self.timestamps.as_deref())?));
         }
         let (mut text, mut bytes) = (String::new(), Vec::new());
@@ -118,28 +110,6 @@ pub struct Json {
     timestamps: Option<String>,
 }
 
-fn json_options(timestamps: &Option<String>) -> EncoderOptions {
-    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText(timestamps.clone())))
-}
-
-/// Each value's JSON.
-#[cfg(any(feature = "postgres", feature = "server"))]
-pub fn json_texts(column: &dyn Array) -> Result<arrow::array::StringViewArray> {
-    let field = Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true));
-    let (options, nulls, mut text) = (json_options(&None), column.logical_nulls(), Vec::new());
-    let (mut encoder, mut texts) = (make_encoder(&field, column, &options)?, arrow::array::StringViewBuilder::new());
-    for row in 0..column.len() {
-        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            texts.append_null();
-        } else {
-            text.clear();
-            encoder.encode(row, &mut text);
-            texts.append_value(String::from_utf8_lossy(&text));
-        }
-    }
-    Ok(texts.finish())
-}
-
 impl Json {
     pub fn new(options: &Options, schema: &Schema) -> Result<Self> {
         let key = |(index, field): (usize, &FieldRef)| {
@@ -149,7 +119,7 @@ impl Json {
     }
 
     pub fn write(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let (options, mut columns) = (json_options(&self.timestamps), Vec::new());
+        let (options, mut columns) = (json::options(self.timestamps.clone()), Vec::new());
         for (index, (field, column)) in batch.schema_ref().fields().iter().zip(batch.columns()).enumerate() {
             let encoder = make_encoder(field, column, &options).map_err(|error| unwritable(batch, index, error))?;
             columns.push((&self.keys[index], column.logical_nulls(), encoder));
@@ -166,49 +136,5 @@ impl Json {
             out.extend_from_slice(b"}\n");
         }
         Ok(())
-    }
-}
-
-/// Writes as text what Arrow would write as null or unescaped, or not at all. Holds the pattern for timestamps.
-#[derive(Debug)]
-struct AsText(Option<String>);
-
-/// Each row's JSON.
-struct Encoded(Vec<String>);
-
-impl Encoder for Encoded {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.0[row].as_bytes());
-    }
-}
-
-impl EncoderFactory for AsText {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        column: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let mut numbers = None;
-        match column.data_type() {
-            kind if kind.is_floating() => {
-                let values = cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone();
-                if numbers.insert(values).iter().all(|value| value.is_finite()) {
-                    return Ok(None);
-                }
-            }
-            DataType::Timestamp(..) if self.0.is_some() => {}
-            DataType::Map(..) if !column.as_map().key_type().is_string() => {}
-            DataType::Union(..) => {}
-            _ => return Ok(None),
-        }
-        let formatter = formatter(column, self.0.as_deref())?;
-        let encode = |row: usize| match numbers.as_ref().map(|numbers| numbers[row]) {
-            Some(number) if number.is_finite() => formatter.value(row).try_to_string(),
-            Some(number) => Ok(format!("\"{number}\"").replace("inf", "Infinity")),
-            None => Ok(serde_json::Value::from(formatter.value(row).try_to_string()?).to_string()),
-        };
-        let encoded = Encoded((0..column.len()).map(encode).collect::<Result<_, _>>()?);
-        Ok(Some(NullableEncoder::new(Box::new(encoded), column.logical_nulls())))
     }
 }

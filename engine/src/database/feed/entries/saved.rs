@@ -8,8 +8,8 @@ use arrow::compute::partition;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
 
 use super::{Entries, Entry};
-use crate::database::feed::{FeedPlan, compacted};
-use crate::delta::{BATCH_ROWS, Delta, batch_of};
+use crate::database::feed::FeedPlan;
+use crate::delta::{BATCH_ROWS, Delta, batch_of, compacted};
 use crate::error::{Error, Result};
 use crate::state::{Purpose, Restored, Saver};
 use crate::time::{END, START, Unit};
@@ -71,7 +71,7 @@ impl Entries {
         Ok(())
     }
 
-    /// Ends a restore. A snapshot without offsets gives zero for `end_offset`.
+    /// Ends a restore, by giving the entries their offsets.
     pub fn end_at(&mut self, end: u64, end_offset: u64) {
         let rows: u64 = self.list.iter().map(|entry| entry.rows as u64).sum();
         (self.end, self.end_offset) = (end, end_offset.saturating_sub(rows));

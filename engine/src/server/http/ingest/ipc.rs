@@ -11,8 +11,7 @@ use arrow::ipc::reader::StreamDecoder;
 
 use super::{check_cells, unknown_column};
 use crate::database::serving::Writable;
-use crate::error::{Error, Result};
-use crate::runtime::guarded;
+use crate::error::{Error, Result, guarded};
 
 /// Begins the file format, which then goes on as a stream.
 const FILE_MAGIC: &[u8] = b"ARROW1\0\0";

@@ -12,6 +12,7 @@ use crate::{Database, Mode, Options};
 
 pub const ROUNDS: usize = 5;
 
+#[derive(Clone)]
 pub enum Kind {
     /// A sink of the query, with these further options.
     Sink(&'static str),
@@ -20,9 +21,10 @@ pub enum Kind {
 }
 
 /// A job's name, kind and query. `a` and `b` are logs, `f` a folder of files, `t` a table with a key and `m` one without.
+#[derive(Clone)]
 pub struct Job(pub &'static str, pub Kind, pub &'static str);
 
-const SINK: Kind = Kind::Sink("");
+pub const SINK: Kind = Kind::Sink("");
 
 #[rustfmt::skip]
 pub const JOBS: &[Job] = &[

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use crate::database::{Watch, moment_of};
+use super::moment_of;
 use crate::error::Error;
 use crate::runtime::Stats;
 
@@ -31,22 +31,6 @@ impl Progress {
     pub(crate) fn of(stats: Stats) -> Self {
         let Stats { rows_read, rows_emitted, late_rows, fraction, watermark, waiting_for, .. } = stats;
         Self { rows_read, rows_emitted, late_rows, fraction, watermark: watermark.and_then(moment_of), waiting_for }
-    }
-}
-
-/// Watches a running query from any thread, and never waits for it.
-#[derive(Debug, Clone)]
-pub struct Monitor(pub(crate) Arc<Watch>);
-
-impl Monitor {
-    /// The figures as of a recent step.
-    pub fn progress(&self) -> Progress {
-        Progress::of(self.0.stats())
-    }
-
-    /// Stops the query. Its rows end with [`Error::Cancelled`].
-    pub fn cancel(&self) {
-        self.0.cancel();
     }
 }
 

@@ -8,11 +8,11 @@ use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
 
 use super::extensions::Extensions;
-use super::{Database, Pending};
+use super::remote::Remote;
+use super::tenant::Grant;
 use crate::connectors::Resolver;
-use crate::database::Grant;
 
-/// Settings for opening a [`Database`].
+/// Settings for opening a [`Database`](crate::Database).
 ///
 /// ```
 /// let db = tailrace::Options::new().threads(2).memory_limit(512 << 20).open().wait()?;
@@ -32,7 +32,7 @@ pub struct Options {
     pub(crate) hold_jobs: bool,
     /// By namespace. Only a server has any.
     pub(crate) grants: BTreeMap<Arc<str>, Grant>,
-    pub(crate) remote: Option<Arc<dyn crate::database::remote::Remote>>,
+    pub(crate) remote: Option<Arc<dyn Remote>>,
 }
 
 /// How far jobs and `EMIT` queries read their sources.
@@ -43,7 +43,7 @@ pub enum Mode {
     #[default]
     Live,
     /// They read to the present end, and then every window closes. Nothing runs in the background: jobs catch up
-    /// before each write or query, and in [`Database::wait_for_jobs`].
+    /// before each write or query, and in [`wait_for_jobs`](crate::Database::wait_for_jobs).
     Replay(Replay),
     /// As a replay, but open windows stay open for a later run.
     UntilCaughtUp {
@@ -121,7 +121,7 @@ impl Options {
     /// How often a snapshot is taken and sinks publish: every 5 seconds by default. With [`Duration::MAX`], only
     /// `SNAPSHOT`, a change to the catalog and closing take one.
     pub fn snapshot_interval(self, interval: Duration) -> Self {
-        Self { snapshot_interval: interval, ..self }
+        Self { snapshot_interval: interval.max(Duration::from_millis(1)), ..self }
     }
 
     /// How far sources are read: [`Mode::Live`] by default.
@@ -129,14 +129,9 @@ impl Options {
         Self { mode, ..self }
     }
 
-    /// Keeps jobs from running until the first write, query or [`Database::wait_for_jobs`], so that a script's
-    /// leading `CREATE OR REPLACE` and `RESET JOB` can mend them first.
+    /// Keeps jobs from running until the first write, query or [`wait_for_jobs`](crate::Database::wait_for_jobs), so
+    /// that a script's leading `CREATE OR REPLACE` and `RESET JOB` can mend them first.
     pub fn hold_jobs(self) -> Self {
         Self { hold_jobs: true, ..self }
-    }
-
-    /// Opens the database, creating it if need be.
-    pub fn open(self) -> Pending<Database> {
-        Pending::new(move || Database::start(self))
     }
 }

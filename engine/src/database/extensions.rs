@@ -9,7 +9,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tailrace_udfs::{CallOperator, Registry};
 
 use super::Options;
-use crate::database::Connectors;
+use super::registered::Connectors;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Default)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use super::Options;
+use crate::database::Options;
 use crate::error::Result;
 
 /// Rows in a fixed order, which can be read again from any position.
