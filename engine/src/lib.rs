@@ -22,7 +22,7 @@
 //! is checked, logged, and carried through all the jobs that it reaches under one lock, so views never disagree. All of
 //! that is synchronous; `api` only moves calls to other threads.
 
-#![warn(missing_docs, unnameable_types, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+#![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod api;
 mod cast;
@@ -32,7 +32,6 @@ mod connectors;
 mod database;
 mod delta;
 mod error;
-mod json;
 mod operators;
 #[cfg(any(feature = "postgres", feature = "server"))]
 mod pg_values;

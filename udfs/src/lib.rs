@@ -12,6 +12,8 @@ mod arguments;
 mod builtins;
 mod emitter;
 pub mod host;
+#[doc(hidden)]
+pub mod json;
 mod operator;
 mod record;
 mod registry;
@@ -27,6 +29,4 @@ pub use record::{Record, Value};
 pub use registry::Registry;
 pub use row_operator::{PerRow, RowContext, RowOperator};
 pub use scalar::register;
-#[doc(hidden)]
-pub use scalar::to_json::json_texts;
 pub use signature::{CallSignature, Parameter, ParameterKind};

@@ -84,7 +84,10 @@ impl Call<'_> {
         if create.if_not_exists || (old.create.canonical == create.canonical && (is_read || !refills)) {
             return Ok(true);
         }
-        let is_alike = old.kind == kind && (kind != ObjectKind::Stream || old.is_job() == create.query.is_some());
+        // What is stored goes by the exact name, so another letter case could not take it over.
+        let is_alike = old.name == name
+            && old.kind == kind
+            && (kind != ObjectKind::Stream || old.is_job() == create.query.is_some());
         let hint = match (is_alike, create.or_replace) {
             (true, true) => return Ok(false),
             (true, false) => "use CREATE OR REPLACE".to_string(),

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Kind, Node};
 use crate::runtime::{Dataflow, feeds_of, operators_of};
 use crate::state::SavedRows;
+use crate::time::START;
 
 /// How an object begins under its new definition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,7 +99,7 @@ impl State {
             let keeps_rows = old.create.query.is_none() && old.body().is_ok_and(|old| old.form() == body.form());
             let has_rows = self.feeds.get(&old.id).is_some_and(|feed| feed.contents.is_none() && feed.size().0 > 0);
             return match (keeps_rows && self.feeds.contains_key(&old.id) == body.feed.is_some(), has_rows) {
-                (true, _) => Ok(Start::Kept),
+                (true, _) => self.check_not_null(old, new).map(|()| Start::Kept),
                 (false, false) => Ok(Start::Afresh),
                 (false, true) => Err(Error::sql(format!("the new definition of {old} cannot keep its rows"))
                     .with_hint(format!("DROP STREAM {} deletes them", old.name))),
@@ -150,6 +151,23 @@ impl State {
         let reset = format!("RESET JOB {}{}", new.name, if has_output { " KEEP OUTPUT" } else { "" });
         Err(Error::sql(format!("job {} cannot keep {what}", new.name))
             .with_hint(format!("to start it afresh, put {reset}; just before this statement")))
+    }
+
+    /// Refuses to keep rows that a new `NOT NULL` would not have let in.
+    fn check_not_null(&self, old: &Object, new: &Object) -> Result<()> {
+        let (Ok(before), Ok(after), Some(feed)) = (old.writable(), new.writable(), self.feeds.get(&old.id)) else {
+            return Ok(());
+        };
+        for &column in after.not_null.iter().filter(|column| !before.not_null.contains(column)) {
+            for rows in feed.present_in_archive(START)?().chain(feed.present_in_memory(START)?.into_iter().map(Ok)) {
+                if rows?.batch.column(column).logical_null_count() > 0 {
+                    let name = after.layout.schema.field(column).name();
+                    return Err(Error::data(format!("{old} has rows whose {name} is NULL"))
+                        .with_hint("leave out NOT NULL, or remove those rows first"));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the database still holds all that a job has read, so that starting it afresh loses nothing.

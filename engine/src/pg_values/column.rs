@@ -6,11 +6,10 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Date32Type, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
-use tailrace_udfs::json_texts;
+use tailrace_udfs::json;
 
 use super::{PgType, Scalar};
 use crate::error::Result;
-use crate::json;
 use crate::time::{Unit, ticks};
 
 pub struct Values {
@@ -82,7 +81,7 @@ impl Values {
 
     /// `column` as JSON texts, whatever its type.
     pub fn json(column: &ArrayRef) -> Result<Self> {
-        let data = Data::Text(json_texts(column, &json::options(None))?);
+        let data = Data::Text(json::texts(column)?);
         Ok(Self { scalar: Scalar::Jsonb, nulls: column.logical_nulls(), data })
     }
 

@@ -251,3 +251,16 @@ fn an_acknowledgement_outlasts_the_failure_of_the_job_that_made_the_rows() {
     run(&db, "CREATE OR REPLACE STREAM shares AS SELECT 10 / nullif(v, 0) AS share FROM s");
     assert_eq!(next(&db), ["NULL"]);
 }
+
+#[test]
+fn a_new_definition_keeps_rows_only_under_their_name_and_where_they_fit() {
+    let place = Place::new();
+    let db = place.open(Mode::Live);
+    run(&db, r#"CREATE TABLE "Stock" (n INT); INSERT INTO stock VALUES (1), (NULL); SNAPSHOT"#);
+    assert!(refusal(&db, "CREATE OR REPLACE TABLE stock (n INT)").contains("DROP TABLE Stock first"));
+    let stricter = r#"CREATE OR REPLACE TABLE "Stock" (n INT NOT NULL)"#;
+    assert!(refusal(&db, stricter).contains("whose n is NULL"));
+    run(&db, &format!("DELETE FROM stock WHERE n IS NULL; {stricter}"));
+    drop(db);
+    assert_eq!(rows(&place.open(CRON), "SELECT * FROM stock"), ["1"]);
+}

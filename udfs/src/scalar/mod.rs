@@ -4,7 +4,7 @@ mod json_operators;
 mod json_path;
 mod json_predicate;
 mod proctime;
-pub mod to_json;
+mod to_json;
 
 use std::sync::Arc;
 

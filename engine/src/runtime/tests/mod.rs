@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::connectors::{Chunk, Origin, Read, ReadRequest, Reader, Source};
+use crate::error::Error;
 use crate::operators::call::CallSpec;
 use crate::operators::join::{JoinColumn, JoinSpec, Pairing};
 use crate::operators::reorder::ReorderSpec;

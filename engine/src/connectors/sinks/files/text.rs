@@ -5,10 +5,10 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::make_encoder;
 use chrono::format::StrftimeItems;
+use tailrace_udfs::json::{self, formatter};
 
 use crate::connectors::Options;
 use crate::error::{Error, Result};
-use crate::json::{self, formatter};
 
 fn timestamp_format(options: &Options) -> Result<Option<String>> {
     let valid = |text: &str| StrftimeItems::new(text).parse().is_ok().then(|| text.to_string());

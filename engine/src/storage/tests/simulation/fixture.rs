@@ -2,6 +2,7 @@
 
 use super::workload::{Kind, SINK};
 use super::*;
+use crate::Database;
 
 /// With those of the simulation, these keep every kind of state: of each built-in, accumulator, window and join.
 #[rustfmt::skip]
@@ -18,6 +19,9 @@ const MORE_JOBS: &[Job] = &[
     Job("unmatched", Kind::View, "SELECT DISTINCT v FROM m WHERE NOT EXISTS (SELECT 1 FROM t WHERE t.k = m.k AND t.v > m.v) ORDER BY v LIMIT 3 OFFSET 1"),
     Job("recent", Kind::View, "SELECT count(*) n FROM a WHERE ts > now() - INTERVAL '100000 days'"),
 ];
+
+/// Each has read to the end of one round.
+const SUBSCRIBERS: [&str; 3] = ["first", "second", "third"];
 
 fn jobs() -> Vec<Job> {
     [JOBS, MORE_JOBS].concat()
@@ -42,6 +46,23 @@ fn format_version_1_opens_and_goes_on() {
     assert_eq!(world.run_undisturbed().unwrap(), uninterrupted(&jobs, 0));
 }
 
+#[test]
+fn subscribers_of_format_version_1_resume() {
+    let world = World::new(Arc::new(InMemory::new()), &[], 0);
+    copy(&fixture(), &world.workload.root, &|_| true);
+    let database =
+        world.workload.open(&World::options(FaultyStore::new(world.store.clone(), |_| Fault::None))).unwrap();
+    assert_eq!(SUBSCRIBERS.map(|name| acknowledge(&database, name)), [10, 5, 0]);
+}
+
+/// Takes the subscriber past all rows of `a`, and counts them.
+fn acknowledge(database: &Database, subscriber: &str) -> usize {
+    let subscriber = database.subscribe(subscriber, "a").wait().unwrap();
+    let Some(delivery) = subscriber.receive().wait().unwrap() else { return 0 };
+    let rows = delivery.rows().num_rows();
+    delivery.acknowledge().wait().map(|()| rows).unwrap()
+}
+
 /// Two rounds are in snapshots, the second with removals, and a third is only in the log.
 #[test]
 #[ignore = "rewrites the fixture"]
@@ -52,8 +73,9 @@ fn make_fixture() {
     let options = World::options(view.clone());
     let mut database = workload.open(&options).unwrap();
     workload.define(&database).unwrap();
-    for round in 0..3 {
+    for (round, subscriber) in SUBSCRIBERS.into_iter().enumerate() {
         database = workload.play(database, &options, round).unwrap();
+        acknowledge(&database, subscriber);
         if round < 2 {
             database.execute("SNAPSHOT").wait().unwrap();
         }

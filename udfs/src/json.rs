@@ -1,17 +1,35 @@
-//! Values as JSON, the same in sinks, over HTTP and for PostgreSQL.
+//! Values as JSON, the same from `to_json`, in sinks, over HTTP and for PostgreSQL.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, StringViewArray, StringViewBuilder};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder};
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 /// For Arrow's encoders. `timestamps` is a pattern, for another form than ISO 8601.
 pub fn options(timestamps: Option<String>) -> EncoderOptions {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText(timestamps)))
+}
+
+/// Each value's JSON.
+pub fn texts(values: &dyn Array) -> Result<StringViewArray, ArrowError> {
+    let field = Arc::new(Field::new("", values.data_type().clone(), true));
+    let options = options(None);
+    let mut encoder = make_encoder(&field, values, &options)?;
+    let (mut texts, mut text, nulls) = (StringViewBuilder::new(), vec![], values.logical_nulls());
+    for row in 0..values.len() {
+        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            texts.append_null();
+        } else {
+            text.clear();
+            encoder.encode(row, &mut text);
+            texts.append_value(String::from_utf8_lossy(&text));
+        }
+    }
+    Ok(texts.finish())
 }
 
 /// Writes values as plain text.
