@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tailrace::Database;
 use tailrace::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use tailrace::arrow::util::display::array_value_to_string;
+use tailrace_sql::quoted;
 
 use crate::failure::Result;
 

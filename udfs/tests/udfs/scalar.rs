@@ -37,6 +37,7 @@ async fn operators_follow_postgresql() {
             r#"5|[{"a":"x"}]|x|10|20|true"#,
         ),
         (r#"l @> [20], l @> [30], s @> '{"userId": 4}', s ? 'l', l ? 10"#, "true|false|true|true|true"),
+        ("to_json(l), to_json([1.5, 'NaN'::DOUBLE]), to_json(l->2) IS NULL", r#"[10,20]|[1.5,"NaN"]|true"#),
         ("proctime() > TIMESTAMP '2020-01-01', json_get_int(j, 'user', 'age')", "true|7"),
     ] {
         assert_eq!(select(columns).await.unwrap(), expected, "{columns}");
