@@ -47,6 +47,16 @@ pub fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
+/// About how much memory the rows need, not counting the rest of the buffers that they are a slice of.
+pub fn bytes_of(delta: &Delta) -> usize {
+    let bytes = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        _ => column.to_data().get_slice_memory_size().unwrap_or_default(),
+    };
+    delta.batch.columns().iter().map(|column| bytes(column) + 128).sum::<usize>() + 8 * delta.len()
+}
+
 impl From<RecordBatch> for Delta {
     fn from(batch: RecordBatch) -> Self {
         Self { batch, weights: None, watermarks: None }

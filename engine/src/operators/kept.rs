@@ -64,6 +64,18 @@ impl Keys {
         }
     }
 
+    /// Like [`release`](Self::release), without a branch that waits for each key's count.
+    fn release_all(&mut self, keys: impl ExactSizeIterator<Item = u32>) {
+        let mut end = self.idle.len();
+        self.idle.resize(end + keys.len(), 0);
+        for key in keys {
+            self.users[key as usize] -= 1;
+            self.idle[end] = key;
+            end += usize::from(self.users[key as usize] == 0);
+        }
+        self.idle.truncate(end);
+    }
+
     /// Forgets the keys that nothing uses, and gives them.
     pub fn sweep(&mut self) -> Vec<u32> {
         let mut idle = std::mem::take(&mut self.idle);
@@ -245,6 +257,12 @@ impl Kept {
                 set.remove(slot);
             }
         }
+    }
+
+    pub fn remove_all(&mut self, slots: &[u32], keys: &mut Keys) {
+        let Rows::Plain(store) = &mut self.rows else { return slots.iter().for_each(|&slot| self.remove(slot, keys)) };
+        store.remove_all(slots);
+        keys.release_all(slots.iter().map(|&slot| self.key(slot)));
     }
 
     /// Forgets all rows at once, along with [their keys](Keys::clear).

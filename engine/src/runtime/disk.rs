@@ -13,7 +13,7 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use parking_lot::Mutex;
 
-use crate::delta::{Delta, batch_of};
+use crate::delta::{Delta, batch_of, bytes_of};
 use crate::error::{Error, Result};
 use crate::time::ticks;
 
@@ -174,14 +174,4 @@ pub fn detached(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Result
         let columns = piece.columns().iter().map(without_unused_text).collect::<Result<_>>()?;
         batch_of(piece.schema_ref(), columns, piece.num_rows())
     })
-}
-
-/// About how much memory the rows need, not counting the rest of the buffers that they are a slice of.
-pub fn bytes_of(delta: &Delta) -> usize {
-    let bytes = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
-        _ => column.to_data().get_slice_memory_size().unwrap_or_default(),
-    };
-    delta.batch.columns().iter().map(|column| bytes(column) + 128).sum::<usize>() + 8 * delta.len()
 }

@@ -29,7 +29,6 @@ mod watermark;
 pub use self::allowance::{Account, Allowance, Charge};
 pub use self::assemble::{feeds_of, operators_of};
 pub use self::dataflow::{Dataflow, Emit, Status};
-pub use self::disk::bytes_of;
 pub use self::explain::{Style, explain};
 pub use self::one_shot::{Contents, OneShot};
 pub use self::saved::{Capture, Instant, Saved};
@@ -47,6 +46,7 @@ pub use self::{
     shares::Share,
 };
 use crate::delta::Delta;
+pub use crate::delta::bytes_of;
 use crate::error::{Result, guarded};
 use crate::pool::Pool;
 

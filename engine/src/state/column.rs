@@ -137,6 +137,12 @@ impl Column {
         }
     }
 
+    pub(super) fn release_all(&mut self, slots: &[u32]) {
+        if let Stored::Bytes(arena) = &mut self.stored {
+            slots.iter().for_each(|&slot| arena.release(slot as usize));
+        }
+    }
+
     pub fn clear_all(&mut self) {
         (self.valid, self.nulls, self.stored) = (Vec::new(), 0, Stored::new(self.codec.form));
     }

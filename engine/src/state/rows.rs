@@ -91,6 +91,11 @@ impl RowStore {
         self.slots.free(slot);
     }
 
+    pub fn remove_all(&mut self, slots: &[u32]) {
+        self.columns.iter_mut().for_each(|column| column.release_all(slots));
+        self.slots.free_all(slots);
+    }
+
     pub fn clear(&mut self) {
         self.columns.iter_mut().for_each(Column::clear_all);
         self.slots.clear();

@@ -59,15 +59,22 @@ impl Slots {
         let mut slots = Vec::with_capacity(count);
         while slots.len() < count {
             let word = self.open_word();
-            if self.live[word as usize] != 0 || count - slots.len() < 64 {
-                slots.push(self.allocate());
-                continue;
+            let mut live = self.live[word as usize];
+            if live == 0 && count - slots.len() >= 64 {
+                slots.extend(64 * word..64 * word + 64);
+                live = u64::MAX;
             }
-            self.live[word as usize] = u64::MAX;
-            self.open.pop();
-            slots.extend(64 * word..64 * word + 64);
-            (self.end, self.used) = (self.end.max(64 * word + 64), self.used + 64);
+            while live != u64::MAX && slots.len() < count {
+                slots.push(64 * word + live.trailing_ones());
+                live |= live + 1;
+            }
+            self.live[word as usize] = live;
+            if live == u64::MAX {
+                self.open.pop();
+            }
+            self.end = self.end.max(slots[slots.len() - 1] + 1);
         }
+        self.used += count as u32;
         slots
     }
 
@@ -89,13 +96,34 @@ impl Slots {
 
     #[inline]
     pub fn free(&mut self, slot: u32) {
-        debug_assert!(self.is_live(slot));
         let (word, mask) = bit(slot);
+        self.vacate(word, mask, 1);
+        self.unsave(slot);
+    }
+
+    /// Like [`free`](Self::free), and faster where neighbours follow one another.
+    pub fn free_all(&mut self, slots: &[u32]) {
+        for neighbours in slots.chunk_by(|left, right| left / 64 == right / 64) {
+            let mask = neighbours.iter().fold(0, |mask, &slot| mask | bit(slot).1);
+            self.vacate(bit(neighbours[0]).0, mask, neighbours.len() as u32);
+        }
+        if !self.ids.is_empty() {
+            slots.iter().for_each(|&slot| self.unsave(slot));
+        }
+    }
+
+    #[inline]
+    fn vacate(&mut self, word: usize, mask: u64, count: u32) {
+        debug_assert_eq!((self.live[word] & mask).count_ones(), count);
         if self.live[word] == u64::MAX {
             self.open.push(word as u32);
         }
         self.live[word] &= !mask;
-        self.used -= 1;
+        self.used -= count;
+    }
+
+    #[inline]
+    fn unsave(&mut self, slot: u32) {
         self.touch(slot);
         if let Some(id) = self.ids.get_mut(slot as usize).filter(|id| **id != 0) {
             self.removed.push(std::mem::take(id));

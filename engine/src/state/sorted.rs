@@ -1,12 +1,13 @@
 //! Entries in an order that the caller defines, cheap both for three of them and for ten million.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use super::prefetch;
 
-const BLOCK: usize = 512;
-/// How many entries around a [`Finger`] are looked at before all are.
-const NEAR: usize = 16;
+const BLOCK: usize = 256;
+/// How many entries around a [`Finger`] are looked at.
+const NEAR: usize = 8;
 
 /// Up to `FEW` entries lie in place. More are one sorted vector, split into blocks once it grows. Each search takes
 /// `against`, which compares a kept entry with the one sought.
@@ -14,8 +15,56 @@ const NEAR: usize = 16;
 pub enum Sorted<T, const FEW: usize> {
     Few(u8, [T; FEW]),
     Flat(Vec<T>),
-    /// There are several, and none is empty. Boxed to keep the common case small.
-    Blocks(Box<(Vec<Vec<T>>, usize)>),
+    /// Boxed to keep the common case small.
+    Blocks(Box<Blocks<T>>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Blocks<T> {
+    /// There are several, and none is empty.
+    blocks: Vec<Vec<T>>,
+    /// The last entry of each, so that a search visits only one of them.
+    lasts: Vec<T>,
+    length: usize,
+}
+
+impl<T: Copy> Blocks<T> {
+    /// Follows up a change to `block`.
+    #[inline]
+    fn mend(&mut self, block: usize) {
+        if let Some(&last) = self.blocks[block].last() {
+            self.lasts[block] = last;
+        } else {
+            self.blocks.remove(block);
+            self.lasts.remove(block);
+        }
+    }
+
+    fn insert(&mut self, block: usize, position: usize, entry: T) {
+        self.length += 1;
+        let lower = &mut self.blocks[block];
+        if lower.len() < BLOCK {
+            lower.insert(position, entry);
+            return self.mend(block);
+        }
+        // Entries that come in about their order leave full blocks behind.
+        let cut = if block + 1 == self.lasts.len() { BLOCK - BLOCK / 8 } else { BLOCK / 2 };
+        let mut upper = Vec::with_capacity(BLOCK);
+        upper.extend(lower.drain(cut..));
+        match position.checked_sub(cut) {
+            Some(position) => upper.insert(position, entry),
+            None => lower.insert(position, entry),
+        }
+        self.lasts.insert(block + 1, upper[upper.len() - 1]);
+        self.blocks.insert(block + 1, upper);
+        self.mend(block);
+    }
+}
+
+/// Fetches all of `entries` at once, where a search would wait for one part after another.
+#[inline(always)]
+fn prefetch_all<T>(entries: &[T]) {
+    (0..entries.len()).step_by((64 / size_of::<T>()).max(1)).for_each(|at| prefetch(entries, at));
 }
 
 pub type SortedSlots = Sorted<u32, 7>;
@@ -64,13 +113,13 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
         match self {
             Self::Few(length, few) => (&[], &few[..usize::from(*length)], &[]),
             Self::Flat(only) => (&[], only, &[]),
-            Self::Blocks(many) => (&many.0[..block], &many.0[block], &many.0[block + 1..]),
+            Self::Blocks(many) => (&many.blocks[..block], &many.blocks[block], &many.blocks[block + 1..]),
         }
     }
 
     #[inline(always)]
     fn last_block(&self) -> usize {
-        if let Self::Blocks(many) = self { many.0.len() - 1 } else { 0 }
+        if let Self::Blocks(many) = self { many.blocks.len() - 1 } else { 0 }
     }
 
     /// The block and the position in it of the first entry that is not `before`.
@@ -78,10 +127,12 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
     fn seek(&self, likely: usize, before: impl Fn(T) -> bool) -> (usize, usize) {
         let mut block = 0;
         if let Self::Blocks(many) = self {
-            let (blocks, is_before) = (&many.0[..many.0.len() - 1], |block: &Vec<T>| before(block[block.len() - 1]));
-            block = likely.min(blocks.len());
-            if blocks.get(block).is_some_and(is_before) || !blocks[..block].last().is_none_or(is_before) {
-                block = blocks.partition_point(is_before);
+            let lasts = &many.lasts[..many.lasts.len() - 1];
+            block = likely.min(lasts.len());
+            let is_before = |&last: &T| before(last);
+            if lasts.get(block).is_some_and(is_before) || !lasts[..block].last().is_none_or(is_before) {
+                block = lasts.partition_point(is_before);
+                prefetch_all(&many.blocks[block]);
             }
         }
         (block, self.at(block).1.partition_point(|&entry| before(entry)))
@@ -116,25 +167,11 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
                 *self = Self::Flat(only);
             }
             Self::Flat(only) => {
-                *self = Self::Blocks(Box::new((vec![std::mem::take(only)], BLOCK)));
-                self.insert_growing(block, position, entry);
+                let mut many = Blocks { lasts: vec![entry], blocks: vec![std::mem::take(only)], length: BLOCK };
+                many.insert(block, position, entry);
+                *self = Self::Blocks(Box::new(many));
             }
-            Self::Blocks(many) => {
-                let (blocks, length) = &mut **many;
-                *length += 1;
-                if blocks[block].len() < BLOCK {
-                    return blocks[block].insert(position, entry);
-                }
-                // Entries that come in about their order leave full blocks behind.
-                let cut = if block + 1 == blocks.len() { BLOCK - BLOCK / 8 } else { BLOCK / 2 };
-                let mut upper = Vec::with_capacity(BLOCK);
-                upper.extend(blocks[block].drain(cut..));
-                match position.checked_sub(cut) {
-                    Some(position) => upper.insert(position, entry),
-                    None => blocks[block].insert(position, entry),
-                }
-                blocks.insert(block + 1, upper);
-            }
+            Self::Blocks(many) => many.insert(block, position, entry),
         }
     }
 
@@ -167,11 +204,9 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
             }
             Self::Flat(only) => _ = only.remove(position),
             Self::Blocks(many) => {
-                many.0[block].remove(position);
-                many.1 -= 1;
-                if many.0[block].is_empty() {
-                    many.0.remove(block);
-                }
+                many.blocks[block].remove(position);
+                many.length -= 1;
+                many.mend(block);
             }
         }
         self.shrink();
@@ -193,7 +228,7 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
                 only.drain(..count);
             }
             Self::Blocks(many) => {
-                let (blocks, length) = &mut **many;
+                let Blocks { blocks, lasts, length } = &mut **many;
                 let mut emptied = 0;
                 for block in blocks.iter_mut() {
                     let count = taken(block);
@@ -205,6 +240,7 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
                     emptied += 1;
                 }
                 blocks.drain(..emptied);
+                lasts.drain(..emptied);
             }
         }
         self.shrink();
@@ -213,8 +249,13 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
     #[inline]
     fn shrink(&mut self) {
         match self {
-            Self::Flat(only) if only.is_empty() => *self = Self::default(),
-            Self::Blocks(many) if many.0.len() < 2 => *self = many.0.pop().map_or_else(Self::default, Self::Flat),
+            Self::Flat(only) if only.len() <= FEW / 2 => {
+                let few = std::array::from_fn(|at| only.get(at).copied().unwrap_or_default());
+                *self = Self::Few(only.len() as u8, few);
+            }
+            Self::Blocks(many) if many.blocks.len() < 2 => {
+                *self = many.blocks.pop().map_or_else(Self::default, Self::Flat);
+            }
             _ => {}
         }
     }
@@ -234,16 +275,47 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
         (earlier.iter().flatten().chain(lower).rev().copied(), upper.iter().chain(later.iter().flatten()).copied())
     }
 
-    /// Visits the entries that are not `before` in order, for as long as `visit` says so.
+    /// The last entry that is `before`, and the first that is not.
+    #[inline]
+    pub fn around(&self, before: impl Fn(T) -> bool) -> [Option<T>; 2] {
+        let (block, position) = self.seek(self.last_block(), before);
+        let (earlier, entries, _) = self.at(block);
+        [entries[..position].last().or_else(|| earlier.last()?.last()).copied(), entries.get(position).copied()]
+    }
+
+    /// Some entries, with the range of those that are neither `before` nor `after`, if that takes no search: there are
+    /// few in all, or they lie around `finger`. It has no branch that depends on where exactly they are.
     #[inline(always)]
-    pub fn visit_from(&self, finger: &mut Finger, before: impl Fn(T) -> bool, mut visit: impl FnMut(T) -> bool) {
-        let (block, start) = (finger.block.min(self.last_block()), finger.position.saturating_sub(NEAR / 2));
-        let (block, position) = match self.at(block).1.get(start..start + NEAR) {
-            Some(near) if before(near[0]) && !before(near[NEAR - 1]) => {
-                (block, start + near.iter().map(|&entry| usize::from(before(entry))).sum::<usize>())
-            }
-            _ => self.seek(block, before),
+    pub fn glance(
+        &self,
+        finger: &mut Finger,
+        before: impl Fn(T) -> bool,
+        after: impl Fn(T) -> bool,
+    ) -> Option<(&[T], Range<usize>)> {
+        let among = |entries: &[T], length: usize| {
+            entries.iter().enumerate().fold(0..0, |range: Range<usize>, (at, &entry)| {
+                let counts = at < length;
+                range.start + usize::from(counts & before(entry))..range.end + usize::from(counts & !after(entry))
+            })
         };
+        if let Self::Few(length, few) = self {
+            return Some((&few[..], among(&few[..], usize::from(*length))));
+        }
+        let (earlier, entries, later) = self.at(finger.block.min(self.last_block()));
+        let last_start = entries.len().checked_sub(NEAR)?;
+        let start = finger.position.saturating_sub(NEAR / 2).min(last_start);
+        let near = &entries[start..start + NEAR];
+        let range = among(near, NEAR);
+        finger.position = start + range.start;
+        let has_first = range.start > 0 || (start == 0 && earlier.is_empty());
+        let has_last = range.end < NEAR || (start == last_start && later.is_empty());
+        (has_first && has_last).then_some((near, range))
+    }
+
+    /// Visits the entries that are not `before` in order, for as long as `visit` says so.
+    #[inline]
+    pub fn visit_from(&self, finger: &mut Finger, before: impl Fn(T) -> bool, mut visit: impl FnMut(T) -> bool) {
+        let (block, position) = self.seek(finger.block, before);
         *finger = Finger { block, position };
         let (_, entries, mut later) = self.at(block);
         let mut entries = &entries[position..];
@@ -269,6 +341,14 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
         }
     }
 
+    /// Likewise for all entries, unless they are many.
+    #[inline(always)]
+    pub fn prefetch_all(&self) {
+        if let Self::Flat(only) = self {
+            prefetch_all(only);
+        }
+    }
+
     #[inline]
     pub fn first(&self) -> Option<T> {
         self.at(0).1.first().copied()
@@ -284,7 +364,7 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
         match self {
             Self::Few(length, _) => usize::from(*length),
             Self::Flat(only) => only.len(),
-            Self::Blocks(many) => many.1,
+            Self::Blocks(many) => many.length,
         }
     }
 

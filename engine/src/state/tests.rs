@@ -112,8 +112,14 @@ fn sorted_slots_behave_as_an_ordered_set() {
             let (lower, upper) = sorted.split(|other| other < slot);
             assert!(lower.eq(model.range(..slot).rev().copied()) && upper.eq(model.range(slot..).copied()));
             assert_eq!(sorted.len(), model.len());
+            let nearest = [model.range(..slot).next_back().copied(), model.range(slot..).next().copied()];
+            assert_eq!(sorted.around(|other| other < slot), nearest);
             let mut finger = Finger::default();
             for from in [slot, slot + 3, slot.saturating_sub(5), slot / 2] {
+                if let Some((near, range)) = sorted.glance(&mut finger, |other| other < from, |other| other > from + 3)
+                {
+                    assert!(near[range].iter().eq(model.range(from..=from + 3)));
+                }
                 let mut visited = Vec::new();
                 sorted.visit_from(
                     &mut finger,

@@ -7,11 +7,13 @@ use super::by_time;
 
 /// Timers cannot be cancelled and are not saved: check that a slot is still due, and set timers again on restore.
 ///
-/// Those set between two calls of [`due`](Self::due) are sorted together into a run, which costs next to nothing
-/// when times mostly rise, as event times do.
+/// Those that [`due`](Self::due) finds not due yet are sorted together into a run, which costs little when times
+/// mostly rise, as event times do. The others are never sorted.
 #[derive(Debug, Default)]
 pub struct Timers {
     recent: Vec<(i64, u32)>,
+    /// How many of those have been taken or put in a run.
+    seen: usize,
     runs: BinaryHeap<Run>,
     in_runs: usize,
 }
@@ -60,20 +62,30 @@ impl Timers {
                 self.runs.push(Run(run));
             }
         }
-        self.recent.retain(|&timer| {
-            let taken = is_due(timer.0) && due.len() < most;
-            if taken {
-                due.push(timer);
+        let mut later = Vec::new();
+        while due.len() < most && self.seen < self.recent.len() {
+            let next = &self.recent[self.seen..];
+            let next = &next[..next.len().min(most - due.len())];
+            self.seen += next.len();
+            if next.iter().all(|timer| is_due(timer.0)) {
+                due.extend_from_slice(next);
+            } else {
+                next.iter().for_each(|&timer| if is_due(timer.0) { due.push(timer) } else { later.push(timer) });
             }
-            !taken
-        });
-        self.seal();
+        }
+        if self.seen == self.recent.len() {
+            self.recent.clear();
+            self.seen = 0;
+        }
+        self.add_run(&later);
         due
     }
 
-    /// The time of the next timer that is `wanted`. Drops those before it.
+    /// The time of the next timer that is `wanted`. Drops those before it, and may drop others that are not.
     pub fn earliest_wanted(&mut self, wanted: impl Fn(i64, u32) -> bool) -> Option<i64> {
-        self.seal();
+        let unseen = self.recent.drain(..).skip(std::mem::take(&mut self.seen));
+        let recent: Vec<_> = unseen.filter(|&(time, slot)| wanted(time, slot)).collect();
+        self.add_run(&recent);
         loop {
             let Run(run) = self.runs.peek()?;
             let kept = run.iter().rposition(|&(time, slot)| wanted(time, slot)).map_or(0, |last| last + 1);
@@ -89,20 +101,19 @@ impl Timers {
         }
     }
 
-    fn seal(&mut self) {
-        if self.recent.is_empty() {
+    fn add_run(&mut self, timers: &[(i64, u32)]) {
+        if timers.is_empty() {
             return;
         }
-        self.in_runs += self.recent.len();
-        let run = match self.recent.is_sorted_by_key(|&(time, _)| time) {
-            true => self.recent.iter().rev().copied().collect(),
+        self.in_runs += timers.len();
+        let run = match timers.is_sorted_by_key(|&(time, _)| time) {
+            true => timers.iter().rev().copied().collect(),
             false => {
-                let times: Vec<i64> = self.recent.iter().map(|&(time, _)| time).collect();
-                by_time(&times).iter().rev().map(|&at| self.recent[at as usize]).collect()
+                let times: Vec<i64> = timers.iter().map(|&(time, _)| time).collect();
+                by_time(&times).iter().rev().map(|&at| timers[at as usize]).collect()
             }
         };
         self.runs.push(Run(run));
-        self.recent.clear();
     }
 
     pub fn bytes(&self) -> usize {

@@ -93,7 +93,7 @@ impl AsofJoin {
             Rows::Kept(&right.kept, &pairs.slots),
             &[],
         )?);
-        due.iter().for_each(|&(_, slot)| left.kept.remove(slot, &mut self.keys));
+        left.kept.remove_all(&due.iter().map(|&(_, slot)| slot).collect::<Vec<_>>(), &mut self.keys);
         Ok(())
     }
 

@@ -16,10 +16,10 @@ use crate::operators::kept::Kept;
 use crate::state::ABSENT;
 
 /// The most rows whose keys are looked up at a time. Little is lost when the output fills after a few of them.
-const PROBE_ROWS: usize = 8192;
+pub const PROBE_ROWS: usize = 8192;
 
 /// A join that matches little never fills its output, so it also returns after this many pieces, to be stoppable.
-const MOST_PIECES: usize = 32;
+pub const MOST_PIECES: usize = 32;
 
 /// Hands `take` the front of `delta`, of which it says how many rows it took, until the output is full.
 pub fn in_pieces(
@@ -83,7 +83,8 @@ impl Pairs {
     /// those of a row that has a key.
     #[inline]
     pub fn candidates(keys: &[u32], mut find: impl FnMut(usize, u32, &mut Self)) -> (Self, usize) {
-        let mut pairs = Self { rows: Vec::with_capacity(keys.len()), slots: Vec::with_capacity(keys.len()) };
+        let room = keys.len() + keys.len() / 4;
+        let mut pairs = Self { rows: Vec::with_capacity(room), slots: Vec::with_capacity(room) };
         let mut done = 0;
         while done < keys.len() && pairs.slots.len() < BATCH_ROWS {
             if keys[done] != ABSENT {
@@ -114,6 +115,16 @@ impl Pairs {
     pub fn push(&mut self, row: u32, slot: u32) {
         self.rows.push(row);
         self.slots.push(slot);
+    }
+
+    /// Pairs `row` with the first `count` of `slots`, which takes no branch on how many that is.
+    #[inline(always)]
+    pub fn push_first<const N: usize>(&mut self, row: u32, slots: [u32; N], count: usize) {
+        let end = self.rows.len() + count;
+        self.rows.extend_from_slice(&[row; N]);
+        self.slots.extend_from_slice(&slots);
+        self.rows.truncate(end);
+        self.slots.truncate(end);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, u32)> + '_ {

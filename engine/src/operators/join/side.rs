@@ -150,7 +150,7 @@ impl Side {
                     output.push(matcher.lone(self.side, &self.kept, &lone, &vec![false; lone.len()])?);
                 }
             }
-            leaving.iter().for_each(|&slot| self.kept.remove(slot, keys));
+            self.kept.remove_all(&leaving, keys);
         }
         Ok(self.leaving.is_empty())
     }

@@ -3,13 +3,25 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 
+use super::matcher::Pairs;
 use crate::error::Result;
 use crate::operators::kept::{Kept, Keys, restored_column, saved_integers};
 use crate::state::{Finger, Restored, Saver, Sorted, Tagged, entry, prefetch};
 use crate::time::{Unit, ticks, timestamps};
 
-/// Rows with their times. Five fit the cache line that it takes anyway.
-type List = Sorted<Tagged, 5>;
+/// So many rows fit the cache line that a list takes anyway.
+const FEW: usize = 5;
+
+/// Rows with their times.
+type List = Sorted<Tagged, FEW>;
+
+/// Says how many it dropped.
+#[inline]
+fn drop_before(list: &mut List, time: i64) -> usize {
+    let length = list.len();
+    list.take_while(|row| row.word() < time);
+    length - list.len()
+}
 
 #[derive(Debug)]
 pub struct Timeline {
@@ -20,12 +32,15 @@ pub struct Timeline {
     times: Vec<i64>,
     /// By key, the rows that can be found, ordered by time and slot.
     lists: Vec<List>,
+    /// The rows before this time have [expired](Self::expire). They stay listed until it is cheap to drop them.
+    horizon: i64,
+    expired: usize,
 }
 
 impl Timeline {
     pub fn new(input: &Schema, columns: impl IntoIterator<Item = usize>, column: usize) -> Result<Self> {
         let (kept, data_type) = (Kept::new(input, columns, false)?, input.field(column).data_type().clone());
-        Ok(Self { kept, column, data_type, times: Vec::new(), lists: Vec::new() })
+        Ok(Self { kept, column, data_type, times: Vec::new(), lists: Vec::new(), horizon: i64::MIN, expired: 0 })
     }
 
     pub fn unit(&self) -> Unit {
@@ -61,11 +76,14 @@ impl Timeline {
         }
     }
 
-    /// Says whether the row is now its key's first.
     #[inline]
-    pub fn list(&mut self, slot: u32) -> bool {
+    pub fn list(&mut self, slot: u32) {
         let (key, own) = (self.kept.key(slot), (self.time(slot), slot));
-        entry(&mut self.lists, key).insert(Tagged::new(own.0, slot), |other| (other.word(), other.slot).cmp(&own))
+        let list = entry(&mut self.lists, key);
+        if list.len() == FEW {
+            self.expired -= drop_before(list, self.horizon);
+        }
+        list.insert(Tagged::new(own.0, slot), |other| (other.word(), other.slot).cmp(&own));
     }
 
     #[inline]
@@ -74,15 +92,21 @@ impl Timeline {
         self.lists[self.kept.key(slot) as usize].remove(|other| (other.word(), other.slot).cmp(&own));
     }
 
-    /// Unlists the first rows of `key` for as long as `take`, given each one's time and slot, says so.
-    #[inline]
-    pub fn unlist_while(&mut self, key: u32, mut take: impl FnMut(i64, u32) -> bool) {
-        self.lists[key as usize].take_while(|row| take(row.word(), row.slot));
+    /// Forgets the listed rows in `slots`, which lie before `horizon`. All others that do must follow before the next
+    /// row is listed.
+    pub fn expire(&mut self, slots: &[u32], horizon: i64, keys: &mut Keys) {
+        self.kept.remove_all(slots, keys);
+        (self.horizon, self.expired) = (horizon, self.expired + slots.len());
     }
 
-    #[inline]
-    pub fn first_time(&self, key: u32) -> Option<i64> {
-        self.lists.get(key as usize)?.first().map(Tagged::word)
+    /// Drops the expired rows from all lists, if they are enough to pay for that.
+    pub fn tidy(&mut self) {
+        if self.horizon == i64::MAX {
+            (self.lists, self.expired) = Default::default();
+        } else if self.expired > self.kept.len() + 3 * self.lists.len() {
+            self.lists.iter_mut().for_each(|list| _ = drop_before(list, self.horizon));
+            self.expired = 0;
+        }
     }
 
     /// The listed rows of `key` before `time`, latest first, and the others, earliest first.
@@ -93,12 +117,36 @@ impl Timeline {
         (before.map(|row| row.slot), after.map(|row| row.slot))
     }
 
-    /// Visits the listed rows of `key` from the time `first` to `last`, for as long as `visit` says so.
+    /// Pairs `row` with at most `most` rows of `key` from the time `first` to `last`.
     #[inline(always)]
-    pub fn within(&self, key: u32, (first, last): (i64, i64), finger: &mut Finger, mut visit: impl FnMut(u32) -> bool) {
-        if let Some(list) = self.lists.get(key as usize) {
-            list.visit_from(finger, |row| row.word() < first, |row| row.word() <= last && visit(row.slot));
+    pub fn pair(
+        &self,
+        row: u32,
+        key: u32,
+        (first, last): (i64, i64),
+        most: usize,
+        finger: &mut Finger,
+        pairs: &mut Pairs,
+    ) {
+        const AT_ONCE: usize = 4;
+        let Some(list) = self.lists.get(key as usize) else { return };
+        let first = first.max(self.horizon);
+        let (before, after) = (|other: Tagged| other.word() < first, |other: Tagged| other.word() > last);
+        if let Some((near, range)) = list.glance(finger, before, after)
+            && range.len() <= AT_ONCE
+        {
+            let slots: [u32; AT_ONCE] = std::array::from_fn(|at| near[(range.start + at).min(near.len() - 1)].slot);
+            return pairs.push_first(row, slots, range.len().min(most));
         }
+        let mut count = 0;
+        list.visit_from(finger, before, |other| {
+            let is_wanted = !after(other) && count < most;
+            if is_wanted {
+                pairs.push(row, other.slot);
+            }
+            count += 1;
+            is_wanted
+        });
     }
 
     /// Saves each row with its time, and with whether it is `matched` if that is given.
@@ -122,7 +170,7 @@ impl Timeline {
     }
 
     pub fn bytes(&self) -> usize {
-        let lists = size_of::<List>() * self.lists.capacity() + 16 * self.kept.len();
+        let lists = size_of::<List>() * self.lists.capacity() + 16 * (self.kept.len() + self.expired);
         self.kept.bytes() + 8 * self.times.capacity() + lists
     }
 }

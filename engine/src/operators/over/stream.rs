@@ -161,7 +161,8 @@ impl Over {
             let values = self.calls.iter_mut().map(|call| call.kernel.finish(self.kept.store()));
             output.push(self.windowing.rows(&self.kept, &emitted, values.collect::<Result<_>>()?)?);
             emitted.clear();
-            leaving.drain(..).for_each(|slot| self.kept.remove(slot, &mut self.keys));
+            self.kept.remove_all(&leaving, &mut self.keys);
+            leaving.clear();
         }
         self.unseen = 0;
         Ok(self.touched.is_empty())

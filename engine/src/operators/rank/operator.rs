@@ -181,7 +181,7 @@ impl TopN {
             let weights = self.queue.drain(..count).map(|(.., weight)| weight.into()).collect();
             output.push(Delta::weighted(batch_of(&self.spec.schema, columns, slots.len())?, weights));
         }
-        std::mem::take(&mut self.leaving).into_iter().for_each(|slot| self.kept.remove(slot, &mut self.keys));
+        self.kept.remove_all(&std::mem::take(&mut self.leaving), &mut self.keys);
         Ok(true)
     }
 }

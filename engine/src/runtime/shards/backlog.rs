@@ -8,7 +8,8 @@ use super::turn::Task;
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::operators::OperatorSpec;
-use crate::runtime::disk::{Disk, Stash, bytes_of};
+use crate::runtime::bytes_of;
+use crate::runtime::disk::{Disk, Stash};
 use crate::runtime::exchange::{Part, coalesce, split};
 use crate::runtime::rows_in;
 

@@ -23,8 +23,9 @@ fn take_piece(slots: &mut Vec<u32>) -> Vec<u32> {
 }
 
 impl SessionShard {
-    fn span(&self, slot: u32) -> Span {
-        self.timelines.spans[slot as usize]
+    #[inline]
+    fn span(&self, slot: u32) -> &Span {
+        &self.timelines.spans[slot as usize]
     }
 
     /// The session that is just this span.
@@ -60,12 +61,12 @@ impl SessionShard {
             spans.retain(|&span| !self.span(span).absorbed);
             return self.report(&spans.iter().map(|&span| self.whole(span)).collect::<Vec<_>>()).map(Some);
         }
-        let Some(Closed { merges, sessions, keys }) = self.timelines.close(bound, BATCH_ROWS / 4) else {
+        let Some(Closed { merges, sessions, keys }) = self.timelines.close(bound, BATCH_ROWS / 8) else {
             return Ok(None);
         };
         self.absorb(&merges)?;
-        let unreported = sessions.iter().filter(|_| self.shown.is_none());
-        let rows = self.report(&unreported.map(|&span| self.whole(span)).collect::<Vec<_>>())?;
+        let unreported = if self.shown.is_none() { &sessions[..] } else { &[] };
+        let rows = self.report(&unreported.iter().map(|&span| self.whole(span)).collect::<Vec<_>>())?;
         self.bank.clear(sessions.iter().copied())?;
         self.free(&sessions);
         self.keys.remove_all(&keys);
@@ -74,7 +75,7 @@ impl SessionShard {
 
     fn free(&mut self, spans: &[u32]) {
         self.shown.iter_mut().for_each(|shown| shown.forget(spans));
-        spans.iter().for_each(|&span| self.timelines.slots.free(span));
+        self.timelines.free(spans);
     }
 
     /// The rows of `reports` or, where changes are emitted, how they differ from what was shown.
@@ -86,7 +87,8 @@ impl SessionShard {
         let starts = reports.iter().map(|report| self.span(report.span).first).collect();
         let ends = reports.iter().map(|report| report.last.map_or(0, |last| last + self.timelines.rule.gap)).collect();
         let mut values: Vec<ArrayRef> = [starts, ends].map(|ticks: Vec<i64>| timestamps(time, ticks, None)).into();
-        let (spans, states): (Vec<_>, Vec<_>) = reports.iter().map(|report| (report.span, report.state)).unzip();
+        let spans: Vec<u32> = reports.iter().map(|report| report.span).collect();
+        let states: Vec<u32> = reports.iter().map(|report| report.state).collect();
         values.extend(self.bank.read(&states)?);
         self.timelines.slots.touch_all(&spans);
         let keys = |spans: &[u32]| self.keys.read(&self.timelines.keys_of(spans));
@@ -101,6 +103,7 @@ impl SessionShard {
     fn cut_afresh(&mut self) -> Result<Emitted> {
         let mut touched = std::mem::take(&mut self.touched);
         touched.sort_unstable_by_key(|&span| (self.span(span).key, self.span(span).first));
+        self.timelines.keys_of(&touched).into_iter().for_each(|key| self.timelines.list(key));
         let is_shown = |span: u32| self.shown.as_ref().is_some_and(|shown| shown.has(span));
         let (base, rule) = (self.timelines.slots.end() as u32, self.timelines.rule);
         let (mut reports, mut merges, mut scratch, mut done) = (Vec::new(), Vec::new(), base, 0);
@@ -109,14 +112,13 @@ impl SessionShard {
                 break;
             }
             done += of_key.len();
-            let (Span { key, first: earliest, .. }, latest) =
+            let (&Span { key, first: earliest, .. }, latest) =
                 (self.span(of_key[0]), self.span(of_key[of_key.len() - 1]).first);
-            let timelines = &self.timelines;
-            let from = |time: i64| timelines.of_key(key).split(move |span| timelines.spans[span as usize].first < time);
+            let from = |time: i64| self.timelines.split(key, time);
             let start = from(earliest).0.find(|&span| is_shown(span)).map_or(earliest, |span| self.span(span).first);
             let mut spans = from(start).1.peekable();
             while let Some(head) = spans.next_if(|&span| self.span(span).first <= latest || !is_shown(span)) {
-                let (Span { first, mut last, .. }, mut state) = (self.span(head), head);
+                let (&Span { first, mut last, .. }, mut state) = (self.span(head), head);
                 while let Some(span) = spans.next_if(|&span| self.span(span).first <= rule.reach(first, last)) {
                     if state == head {
                         (state, scratch) = (scratch, scratch + 1);

@@ -99,8 +99,8 @@ impl Operator for SessionShard {
     fn step(&mut self, _input: usize, delta: Delta, output: &mut Output) -> Result<Option<Delta>> {
         let delta = drop_late(&delta, self.spec.time, self.spec.grace, false, &mut output.dropped)?;
         let times = ticks(delta.batch.column(self.spec.time));
-        if let Some(&latest) = times.iter().max().filter(|&&latest| latest >= i64::MAX - 1 - self.timelines.rule.gap) {
-            return Err(out_of_range(Time::from(latest) * self.unit.nanos()));
+        if let Some(&time) = times.iter().find(|&&time| time >= i64::MAX - 1 - self.timelines.rule.gap) {
+            return Err(out_of_range(Time::from(time) * self.unit.nanos()));
         }
         let keys = self.keys.intern(&delta.columns(&self.spec.aggregation.keys), delta.len())?.slots;
         self.timelines.grow(self.keys.slots.end());
@@ -121,7 +121,7 @@ impl Operator for SessionShard {
         let bound = if watermarks[0] == END { i64::MAX } else { self.unit.ceil(watermarks[0]).min(i64::MAX - 1) };
         while !output.is_full() {
             let Some(rows) = self.next(bound)? else {
-                let held = self.timelines.held.earliest(&self.keys.slots);
+                let held = self.timelines.held.earliest(&self.timelines.slots);
                 return Ok(Advance::Done { held: held.map_or(END, |ticks| self.unit.time(ticks)) });
             };
             if rows.rows > 0 {
