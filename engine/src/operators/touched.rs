@@ -17,6 +17,20 @@ impl Touched {
         }
     }
 
+    /// Has them come off in rising order, which is kinder to the cache, if they are so many that this is cheap.
+    pub fn sort_if_many(&mut self) {
+        let count = self.slots.len();
+        if 16 * count > self.is_listed.len() {
+            self.slots.push(0);
+            let mut end = 0;
+            for (slot, &is_listed) in self.is_listed.iter().enumerate().rev() {
+                self.slots[end] = slot as u32;
+                end += usize::from(is_listed);
+            }
+            self.slots.truncate(count);
+        }
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<u32> {
         self.slots.pop().inspect(|&slot| self.is_listed[slot as usize] = false)

@@ -73,7 +73,7 @@ impl Column {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: u32) -> Cell<'_> {
         let slot = slot as usize;
         if slot >= self.valid.len() || (self.nulls > 0 && !self.valid[slot]) {

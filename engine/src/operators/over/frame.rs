@@ -49,13 +49,13 @@ impl Part<'_> {
         self.slots[(position - self.base) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, column: usize, position: i64) -> Cell<'_> {
         self.store.columns[column].get(self.slot(position))
     }
 
     /// The event time, which `order` begins with.
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, order: &[SortKey], position: i64) -> i64 {
         if let Cell::Word(time) = self.cell(order[0].column, position) { time } else { i64::MAX }
     }

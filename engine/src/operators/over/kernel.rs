@@ -32,6 +32,9 @@ pub trait Kernel: Send {
     /// Asks for the state of `key` to be brought into the cache.
     fn prefetch(&self, _key: u32) {}
 
+    /// Likewise for what it keeps by row.
+    fn prefetch_rows(&self, _slots: &[u32]) {}
+
     /// Begins a new partition under `key`.
     fn reset(&mut self, _key: u32) {}
 

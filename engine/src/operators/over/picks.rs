@@ -1,6 +1,7 @@
 //! The functions whose value is that of one row of the frame: min, max, first, last, nth, lag and lead.
 
 use arrow::array::ArrayRef;
+use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 
 use super::kernel::{Argument, Kernel, Run};
@@ -47,7 +48,9 @@ impl Pick {
         let (argument, values) = (Argument { column: Some(column), filter }, Values::new(data_type)?);
         Ok(match self {
             _ if running => Box::new(Running { pick: self, argument, picked: Column::new(data_type)?, values }),
-            Self::Nth(_) | Self::Last => Box::new(Placed { pick: self, column, default, values }),
+            Self::Nth(_) | Self::Last => {
+                Box::new(Placed { pick: self, column, default, slots: Vec::new(), own: Vec::new() })
+            }
             _ => Moving::boxed(Best { pick: self, column }, argument, false),
         })
     }
@@ -126,7 +129,9 @@ struct Placed {
     pick: Pick,
     column: usize,
     default: Option<usize>,
-    values: Values,
+    /// For each row, the one picked or [`ABSENT`], and with a default also itself.
+    slots: Vec<u32>,
+    own: Vec<u32>,
 }
 
 impl Kernel for Placed {
@@ -134,17 +139,20 @@ impl Kernel for Placed {
         for (span, own) in run.spans.iter().zip(run.first..) {
             let position =
                 if let Pick::Nth(offset) = self.pick { span.from.saturating_add(offset) } else { span.to - 1 };
-            self.values.push(match self.default {
-                _ if (span.from..span.to).contains(&position) => run.part.cell(self.column, position),
-                Some(default) => run.part.cell(default, own),
-                None => Cell::Null,
-            });
+            self.slots.push(if (span.from..span.to).contains(&position) { run.part.slot(position) } else { ABSENT });
+            if self.default.is_some() {
+                self.own.push(run.part.slot(own));
+            }
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &RowStore) -> Result<ArrayRef> {
-        self.values.finish()
+    fn finish(&mut self, store: &RowStore) -> Result<ArrayRef> {
+        let (slots, own) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.own));
+        let picked = store.columns[self.column].read(&slots)?;
+        let Some(default) = self.default else { return Ok(picked) };
+        let sources: Vec<_> = slots.iter().enumerate().map(|(row, &slot)| (usize::from(slot == ABSENT), row)).collect();
+        Ok(interleave(&[picked.as_ref(), store.columns[default].read(&own)?.as_ref()], &sources)?)
     }
 }
 

@@ -151,6 +151,9 @@ impl Over {
     /// full.
     fn flush(&mut self, complete: i64, output: &mut Output) -> Result<bool> {
         let (mut emitted, mut leaving, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+        if std::mem::take(&mut self.unseen) > 0 {
+            self.touched.sort_if_many();
+        }
         while !self.touched.is_empty() && !output.is_full() {
             while let Some(key) = (emitted.len() < BATCH_ROWS).then(|| self.touched.pop()).flatten() {
                 self.look_ahead();
@@ -164,7 +167,6 @@ impl Over {
             self.kept.remove_all(&leaving, &mut self.keys);
             leaving.clear();
         }
-        self.unseen = 0;
         Ok(self.touched.is_empty())
     }
 
@@ -184,8 +186,11 @@ impl Over {
             call.kernel.prefetch(far);
         }
         prefetch(self.partitions[middle as usize].slots.as_slices().0, 0);
-        let oldest = self.partitions[near as usize].slots.as_slices().0;
-        self.kept.store().columns.iter().for_each(|column| column.prefetch(&oldest[..oldest.len().min(3)]));
+        let (older, newer) = self.partitions[near as usize].slots.as_slices();
+        for slots in [older, newer].map(|slots| &slots[..slots.len().min(8)]) {
+            self.kept.store().columns.iter().for_each(|column| column.prefetch(slots));
+            self.calls.iter().for_each(|call| call.kernel.prefetch_rows(slots));
+        }
     }
 
     /// Evaluates the rows of `key` whose frames are complete, as far as there is room in `emitted`.
@@ -276,8 +281,8 @@ impl Operator for Over {
     fn step(&mut self, _: usize, delta: Delta, output: &mut Output) -> Result<Option<Delta>> {
         self.order_restored();
         let times = ticks(delta.batch.column(self.windowing.order[0].column));
-        // A step may release a great many rows, which need not all be kept at once.
-        if let (Some(&first), true) = (times.first(), self.unseen >= BATCH_ROWS) {
+        // A step may release a great many rows, which need not all be kept at once. A look at a key should find a few.
+        if let (Some(&first), true) = (times.first(), self.unseen >= BATCH_ROWS.max(3 * self.keys.table.len())) {
             self.flush(first, output)?;
         }
         let interned = self.keys.intern(&delta.columns(&self.windowing.partition), delta.len())?;
@@ -286,8 +291,9 @@ impl Operator for Over {
         let slots = self.kept.insert(&batch, &rows, &interned.slots, &mut self.keys)?;
         self.positions.resize(self.kept.end(), 0);
         for (row, (slot, &key)) in slots.into_iter().zip(&interned.slots).enumerate() {
-            if let Some(&later) = interned.slots.get(row + 16) {
+            if let Some(&later) = interned.slots.get(row + 24) {
                 prefetch(&self.partitions, later as usize);
+                prefetch(self.partitions[interned.slots[row + 12] as usize].slots.as_slices().0, 0);
             }
             let partition = &mut self.partitions[key as usize];
             self.positions[slot as usize] = partition.base + partition.slots.len() as i64;

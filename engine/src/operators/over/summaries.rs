@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, UInt64Array};
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type, UInt64Type};
 
 use super::kernel::{Argument, Kernel, Run};
 use crate::error::{Error, Result};
+use crate::operators::aggregate::nullable;
 use crate::operators::kept::{restored_integers, saved_integers};
 use crate::state::{Cell, Restored, RowStore, entry, prefetch};
 
@@ -101,6 +103,10 @@ impl<S: Summary> Kernel for Moving<S> {
         prefetch(&self.stacks, key as usize);
     }
 
+    fn prefetch_rows(&self, slots: &[u32]) {
+        slots.iter().filter(|_| !self.running).for_each(|&slot| prefetch(&self.fronts, slot as usize));
+    }
+
     fn reset(&mut self, key: u32) {
         *entry(&mut self.stacks, key) = Stacks::default();
     }
@@ -155,12 +161,12 @@ pub struct IntegerSum {
     pub unsigned: bool,
 }
 
-fn narrowed<T: TryFrom<i128>>(sum: &Option<i128>) -> Result<Option<T>> {
-    let overflow = |sum: i128| {
-        Error::data(format!("integer overflow: the SUM over a window frame is {sum}"))
-            .with_hint("cast its argument to DECIMAL(38, 0) or DOUBLE")
-    };
-    sum.map(|sum| T::try_from(sum).map_err(|_| overflow(sum))).transpose()
+fn narrowed<T: ArrowPrimitiveType<Native: TryFrom<i128>>>(sums: &[Option<i128>]) -> Result<ArrayRef> {
+    if let Some(sum) = sums.iter().flatten().find(|&&sum| T::Native::try_from(sum).is_err()) {
+        let error = Error::data(format!("integer overflow: the SUM over a window frame is {sum}"));
+        return Err(error.with_hint("cast its argument to DECIMAL(38, 0) or DOUBLE"));
+    }
+    Ok(Arc::new(nullable::<_, T>(sums.iter(), |sum: &Option<i128>| T::Native::try_from((*sum)?).ok())))
 }
 
 impl Summary for IntegerSum {
@@ -176,10 +182,7 @@ impl Summary for IntegerSum {
     }
 
     fn finish(&self, _: &RowStore, sums: &[Option<i128>]) -> Result<ArrayRef> {
-        Ok(match self.unsigned {
-            true => Arc::new(sums.iter().map(narrowed::<u64>).collect::<Result<UInt64Array>>()?),
-            false => Arc::new(sums.iter().map(narrowed::<i64>).collect::<Result<Int64Array>>()?),
-        })
+        if self.unsigned { narrowed::<UInt64Type>(sums) } else { narrowed::<Int64Type>(sums) }
     }
 
     fn pack(sum: Option<i128>) -> [i64; 3] {
@@ -210,7 +213,7 @@ impl Summary for FloatSum {
     fn finish(&self, _: &RowStore, states: &[(i64, f64)]) -> Result<ArrayRef> {
         let value =
             |&(count, sum): &(i64, f64)| (count > 0).then(|| if self.average { sum / count as f64 } else { sum });
-        Ok(Arc::new(states.iter().map(value).collect::<Float64Array>()))
+        Ok(Arc::new(nullable::<_, Float64Type>(states.iter(), value)))
     }
 
     fn pack((count, sum): (i64, f64)) -> [i64; 3] {
@@ -251,7 +254,7 @@ impl Summary for Variance {
             let degrees = count - f64::from(self.sample);
             (degrees > 0.0).then(|| if self.root { (squares / degrees).sqrt() } else { squares / degrees })
         };
-        Ok(Arc::new(states.iter().map(value).collect::<Float64Array>()))
+        Ok(Arc::new(nullable::<_, Float64Type>(states.iter(), value)))
     }
 
     fn pack(state: [f64; 3]) -> [i64; 3] {

@@ -18,6 +18,7 @@ pub use self::bag::Bag;
 use self::bag::Collected;
 use self::exact::{ExactSum, ExactVariance};
 use self::extreme::{FirstRow, WordExtreme};
+pub use self::fold::nullable;
 use self::fold::{Count, Folded};
 use self::opaque::Opaque;
 use self::readers::{Distinct, Ordered, Replayed};
