@@ -1,6 +1,7 @@
 """Replay on a scheduler and two executors, each a process of its own. One process gives the expected answers."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -259,3 +260,15 @@ def test_an_executor_of_another_version_or_without_an_operator(tailrace, bare):
         assert re.search(rf"the executor at 127\.0\.0\.1:\d+ {expected}", tailrace.error(query, *bare.flags))
         executor.stop()
         copy.unlink()
+
+
+def test_what_a_killed_executor_leaves_goes_with_a_later_one(bare):
+    killed = bare.add_executor()
+    folder = bare.folders[killed]
+    killed.kill()
+    left = set(folder.iterdir())
+    assert len(left) == 2
+    for path in left:
+        os.utime(path, (0, 0))
+    bare.add_executor(env={"TMPDIR": str(folder)})
+    assert not left & set(folder.iterdir())

@@ -1,7 +1,7 @@
 """What a server stores in format version 1, beyond operators' state, must go on in every later build.
 
 `fixtures/format-1` was left by a server that was killed while PostgreSQL and Kafka were away. Half of what it had
-acknowledged is in a snapshot, and half only in the log.
+acknowledged is in a snapshot, and half only in the log. `given.json` has a position and a lease that it gave out.
 """
 
 import json
@@ -46,23 +46,24 @@ def serve(folder, pg_port, database, source, sink):
     return Server(folder, CONFIG, db=True, flags=flags, env={"PG": url, "FROM": source, "TO": sink})
 
 
-def lease(api, group, status=200):
-    return api.post("window/next", status, job="minutes", group=group, timeout_ms=2000, lease_ms=1)
+def lease(api, group):
+    return api.post("window/next", job="minutes", group=group)
 
 
 def test_format_version_1_opens_and_goes_on(tmp_path, postgres, kafka):
     shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
     (tmp_path / "in/later.csv").write_text("price,day\n0.25,2024-02-01\n")
     postgres.sql("CREATE TABLE names AS SELECT n::BIGINT, 'name ' || n AS name FROM generate_series(1, 4) n")
+    given = json.loads((FIXTURE / "given.json").read_text())
     kafka.create("in")
     kafka.create("out")
     with serve(tmp_path, postgres.port, postgres.database, kafka.brokers, kafka.brokers) as server:
         api = Api(server, token_of("ann"))
         assert [api.ingest("events", [{"n": n}], key=str(n))["duplicate"] for n in (1, 3, 4)] == [True, True, False]
-        with api.consume(stream="events", from_=(FIXTURE / "position").read_text()) as lines:
+        with api.consume(stream="events", from_=given["position"]) as lines:
             assert [line["row"]["n"] for line in take(lines, 3)] == [2, 3, 4]
         assert [lease(api, group)["rows"][0]["n"] for group in ("in_snapshot", "in_log")] == [2, 3]
-        assert lease(api, "unacknowledged")["attempt"] == 2
+        assert not api.post("window/ack", job="minutes", group="unacknowledged", lease=given["lease"])["duplicate"]
 
         assert api.get("paused/status")["status"] == "paused"
         assert api.value("RESUME JOB paused; SNAPSHOT; SELECT n FROM paused") == 4
@@ -99,13 +100,13 @@ def test_make_fixture(tmp_path, kafka):
         for n in (1, 2):
             api.ingest("events", [{"n": n}], key=str(n))
         acknowledge("in_snapshot")
-        lease(api, "unacknowledged")
+        given = {"lease": lease(api, "unacknowledged")["lease"]}
         api.post("query", sql="SNAPSHOT")
         api.ingest("events", [{"n": 3}], key="3")
         acknowledge("in_log")
         acknowledge("in_log")
         with api.consume(stream="events") as lines:
-            position = take(lines, 1)[0]["position"]
+            given["position"] = take(lines, 1)[0]["position"]
 
     newest = max((tmp_path / "db/manifests").glob("*.json"))
     tables = json.loads(newest.read_text())["snapshot"]["tables"]
@@ -118,4 +119,4 @@ def test_make_fixture(tmp_path, kafka):
         copy = FIXTURE / path.relative_to(tmp_path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
-    (FIXTURE / "position").write_text(position)
+    (FIXTURE / "given.json").write_text(json.dumps(given))
