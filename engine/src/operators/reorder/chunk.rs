@@ -6,16 +6,16 @@ use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, UInt64Array};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::{concat_batches, filter, filter_record_batch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::compute::{concat_batches, filter, filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow::ipc::{reader::StreamReader, writer::StreamWriter};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::delta::{batch_of, compacted};
 use crate::error::{Error, Result};
-use crate::time::ticks;
+use crate::time::{ticks, timestamps};
 
 /// The rows in a parked chunk. A merge holds one such chunk of every run in memory.
 const PARKED_ROWS: usize = 4096;
@@ -29,19 +29,53 @@ pub struct Chunk {
     /// Each row's time; `i64::MAX` for NULL.
     pub times: ScalarBuffer<i64>,
     pub arrivals: ScalarBuffer<u64>,
-    /// No row arrived before this.
+    /// No row arrived before the one or after the other.
     pub first_arrival: u64,
+    pub last_arrival: u64,
     time: usize,
 }
 
 impl Chunk {
     pub fn new(batch: RecordBatch, time: usize, arrivals: ScalarBuffer<u64>) -> Self {
+        let (first, last) = arrivals.iter().fold((u64::MAX, 0), |(first, last), &at| (at.min(first), at.max(last)));
+        Self::within(batch, time, arrivals, (first, last))
+    }
+
+    /// Rows that have just arrived, numbered from `first` on.
+    pub fn numbered(batch: RecordBatch, time: usize, first: u64) -> Self {
+        let end = first + batch.num_rows() as u64;
+        Self::within(batch, time, (first..end).collect(), (first, end - 1))
+    }
+
+    fn within(batch: RecordBatch, time: usize, arrivals: ScalarBuffer<u64>, arrived: (u64, u64)) -> Self {
         let mut times = ticks(batch.column(time));
         if let Some(nulls) = batch.column(time).nulls().filter(|nulls| nulls.null_count() > 0) {
-            times = times.iter().zip(nulls).map(|(&time, valid)| if valid { time } else { i64::MAX }).collect();
+            let mut patched = times.to_vec();
+            (!nulls.inner()).set_indices().for_each(|row| patched[row] = i64::MAX);
+            times = patched.into();
         }
-        let first_arrival = arrivals.iter().copied().min().unwrap_or(0);
-        Self { batch, times, arrivals, first_arrival, time }
+        Self { batch, times, arrivals, first_arrival: arrived.0, last_arrival: arrived.1, time }
+    }
+
+    /// Some of its own rows.
+    fn part(&self, batch: RecordBatch, arrivals: ScalarBuffer<u64>) -> Self {
+        Self::within(batch, self.time, arrivals, (self.first_arrival, self.last_arrival))
+    }
+
+    /// Which rows have a time, unless all do.
+    pub fn timed(&self) -> Option<&NullBuffer> {
+        self.batch.column(self.time).nulls().filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// `are_timed` says that none of `rows` lacks a time.
+    pub fn take(&self, rows: Vec<u32>, are_timed: bool) -> Result<Self> {
+        let mut columns = self.batch.columns().to_vec();
+        if are_timed && self.timed().is_some() {
+            columns[self.time] = timestamps(columns[self.time].data_type(), self.times.clone(), None);
+        }
+        let (arrivals, rows) = (&self.arrivals[..], UInt32Array::from(rows));
+        let arrivals = rows.values().iter().map(|&row| arrivals[row as usize]).collect();
+        Ok(self.part(batch_of(self.batch.schema_ref(), take_arrays(&columns, &rows, None)?, rows.len())?, arrivals))
     }
 
     pub fn len(&self) -> usize {
@@ -59,7 +93,8 @@ impl Chunk {
         }
         let batch = concat_batches(parts[0].batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
         let arrivals: Vec<&[u64]> = parts.iter().map(|part| &part.arrivals[..]).collect();
-        Ok(Self::new(batch, parts[0].time, arrivals.concat().into()))
+        let widen = |(first, last), part: &Self| (part.first_arrival.min(first), part.last_arrival.max(last));
+        Ok(Self::within(batch, parts[0].time, arrivals.concat().into(), parts.iter().fold((u64::MAX, 0), widen)))
     }
 
     fn bytes(&self) -> usize {
@@ -70,7 +105,8 @@ impl Chunk {
     fn compacted(&self) -> Result<Self> {
         let columns = self.batch.columns().iter().map(compacted).collect::<Result<_>>()?;
         let batch = batch_of(self.batch.schema_ref(), columns, self.len())?;
-        Ok(Self::new(batch, self.time, self.arrivals.to_vec().into()))
+        let is_wasteful = self.arrivals.inner().capacity() > 12 * self.len();
+        Ok(self.part(batch, if is_wasteful { self.arrivals.to_vec().into() } else { self.arrivals.clone() }))
     }
 }
 
@@ -154,7 +190,7 @@ struct Entry {
 impl Entry {
     fn new(chunk: &Chunk, place: Place) -> Self {
         let bytes = size_of::<Self>() + if matches!(place, Place::Memory { .. }) { chunk.bytes() } else { 0 };
-        let arrivals = chunk.first_arrival..=chunk.arrivals.iter().copied().max().unwrap_or(0);
+        let arrivals = chunk.first_arrival..=chunk.last_arrival;
         Self { place, rows: chunk.len(), bytes, first_time: chunk.times[0], arrivals }
     }
 
@@ -293,9 +329,9 @@ impl Run {
         let chunks = self.entries.iter().filter(move |entry| *entry.arrivals.end() >= from).map(move |entry| {
             let chunk = entry.chunk()?;
             let keep: BooleanArray = chunk.arrivals.iter().map(|&arrival| arrival >= from).collect();
-            let arrivals = filter(&UInt64Array::new(chunk.arrivals, None), &keep)?;
+            let arrivals = filter(&UInt64Array::new(chunk.arrivals.clone(), None), &keep)?;
             let arrivals = arrivals.as_primitive::<UInt64Type>().values().clone();
-            Ok(Chunk::new(filter_record_batch(&chunk.batch, &keep)?, chunk.time, arrivals))
+            Ok(chunk.part(filter_record_batch(&chunk.batch, &keep)?, arrivals))
         });
         chunks.filter(|chunk| !chunk.as_ref().is_ok_and(|chunk: &Chunk| chunk.times.is_empty()))
     }

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{DynComparator, UInt32Array, make_comparator};
-use arrow::compute::take_record_batch;
+use arrow::array::{DynComparator, make_comparator};
+use arrow::buffer::NullBuffer;
 
 use super::chunk::{Chunk, Run};
 use crate::delta::BATCH_ROWS;
@@ -15,8 +15,8 @@ const LEAST_SHARE: usize = 1024;
 
 /// The order (time, `then_by`, arrival), in which no two rows are equal.
 pub struct Order {
-    pub time: usize,
     pub then_by: Vec<SortKey>,
+    pub keep_timeless: bool,
 }
 
 impl Order {
@@ -33,21 +33,48 @@ impl Order {
         })
     }
 
-    /// The rows of `parts`, in order.
-    pub fn sort(&self, parts: &[Chunk]) -> Result<Chunk> {
-        let chunk = Chunk::concat(parts)?;
-        let compare = self.comparator(&chunk, &chunk)?;
-        if (1..chunk.len()).all(|row| compare(row - 1, row).is_lt()) {
-            return Ok(chunk.clone());
+    /// The rows of `chunk` in order, without those that lack a time unless they are kept. Some must remain.
+    pub fn sort(&self, chunk: Chunk) -> Result<Chunk> {
+        let came_in_order = chunk.arrivals.is_sorted();
+        self.arrange(chunk, came_in_order)
+    }
+
+    /// The rows of sorted `parts`, in order.
+    fn merge(&self, mut parts: Vec<Chunk>) -> Result<Chunk> {
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
         }
-        let mut rows = by_time(&chunk.times);
-        if !self.then_by.is_empty() || parts.len() > 1 || !chunk.arrivals.is_sorted() {
-            for ties in rows.chunk_by_mut(|&a, &b| chunk.times[a as usize] == chunk.times[b as usize]) {
-                ties.sort_by(|&a, &b| compare(a as usize, b as usize));
+        parts.sort_unstable_by_key(|part| part.first_arrival);
+        self.arrange(Chunk::concat(&parts)?, parts.is_sorted_by(|a, b| a.last_arrival < b.first_arrival))
+    }
+
+    /// `came_in_order` says that rows of one time are in the order of their arrival.
+    fn arrange(&self, chunk: Chunk, came_in_order: bool) -> Result<Chunk> {
+        let (times, arrivals) = (&chunk.times[..], &chunk.arrivals[..]);
+        let mut has_ties = !came_in_order || !self.then_by.is_empty();
+        let mut rows = match chunk.timed() {
+            None if !times.is_sorted() => by_time(times),
+            None if !has_ties => return Ok(chunk),
+            None => (0..times.len() as u32).collect(),
+            Some(timed) => timed_by_time(times, timed),
+        };
+        if let Some(timed) = chunk.timed().filter(|_| self.keep_timeless) {
+            has_ties |= rows.last().is_some_and(|&last| times[last as usize] == i64::MAX);
+            rows.extend((!timed.inner()).set_indices_u32());
+        }
+        if has_ties {
+            let compare = self.comparator(&chunk, &chunk)?;
+            for ties in rows.chunk_by_mut(|&a, &b| times[a as usize] == times[b as usize]) {
+                match self.then_by.is_empty() {
+                    true => ties.sort_by_key(|&row| arrivals[row as usize]),
+                    false => ties.sort_by(|&a, &b| compare(a as usize, b as usize)),
+                }
             }
         }
-        let arrivals = rows.iter().map(|&row| chunk.arrivals[row as usize]).collect();
-        Ok(Chunk::new(take_record_batch(&chunk.batch, &UInt32Array::from(rows))?, self.time, arrivals))
+        if rows.len() == times.len() && rows.is_sorted() {
+            return Ok(chunk);
+        }
+        chunk.take(rows, !self.keep_timeless)
     }
 
     /// Takes the next rows before `bound` (`i64::MAX`: any) out of `runs`, and drops the runs that this empties.
@@ -97,8 +124,23 @@ impl Order {
                 run.skip(rows);
             }
         }
-        self.sort(&parts)
+        self.merge(parts)
     }
+}
+
+/// The rows that are `timed`, by time. The others are set aside, as they would crowd the rest into one bucket.
+fn timed_by_time(times: &[i64], timed: &NullBuffer) -> Vec<u32> {
+    let (mut rows, mut known) = (Vec::with_capacity(times.len()), Vec::with_capacity(times.len()));
+    for (start, end) in timed.valid_slices() {
+        rows.extend(start as u32..end as u32);
+        known.extend_from_slice(&times[start..end]);
+    }
+    if known.is_sorted() {
+        return rows;
+    }
+    let mut order = by_time(&known);
+    order.iter_mut().for_each(|place| *place = rows[*place as usize]);
+    order
 }
 
 /// How many of `0..length` are `before`, all of which come first.

@@ -61,7 +61,7 @@ impl OperatorSpec for ReorderSpec {
     fn create(&self, _: &[Time]) -> Result<Box<dyn Operator>> {
         Ok(Box::new(Reorder {
             spec: self.clone(),
-            order: Order { time: self.time, then_by: self.then_by.clone() },
+            order: Order { then_by: self.then_by.clone(), keep_timeless: self.keep_timeless },
             runs: Vec::new(),
             arrived: 0,
             ids: SavedIds::default(),
@@ -81,7 +81,10 @@ struct Reorder {
 
 impl Reorder {
     fn hold(&mut self, chunk: Chunk) -> Result<()> {
-        let chunk = self.order.sort(&[chunk])?;
+        if !self.spec.keep_timeless && chunk.timed().is_some_and(|timed| timed.null_count() == chunk.len()) {
+            return Ok(());
+        }
+        let chunk = self.order.sort(chunk)?;
         // Among rows of one time only arrival is known to rise, and restored rows do not even come in that order.
         let newest = self.order.then_by.is_empty() && chunk.first_arrival >= self.arrived;
         let follows =
@@ -123,11 +126,11 @@ impl Operator for Reorder {
         if delta.weights.as_ref().is_some_and(|weights| weights.iter().any(|&weight| weight < 0)) {
             return Err(Error::internal("rows that wait for the watermark cannot be withdrawn"));
         }
-        let delta = drop_late(&delta.unit_weights()?, self.spec.time, 0, self.spec.keep_timeless, &mut output.dropped)?;
+        // Sorting leaves out the rows without a time, which saves copying the others twice.
+        let delta = drop_late(&delta.unit_weights()?, self.spec.time, 0, true, &mut output.dropped)?;
         for start in (0..delta.len()).step_by(BATCH_ROWS) {
             let rows = BATCH_ROWS.min(delta.len() - start);
-            let arrivals = (self.arrived..self.arrived + rows as u64).collect();
-            self.hold(Chunk::new(delta.batch.slice(start, rows), self.spec.time, arrivals))?;
+            self.hold(Chunk::numbered(delta.batch.slice(start, rows), self.spec.time, self.arrived))?;
             self.arrived += rows as u64;
         }
         Ok(None)
