@@ -3,7 +3,7 @@
 use crate::Rows;
 use crate::slots::prefetch;
 
-/// A key's timer, and the row that set it.
+/// A key's timer. It also stands for the row that set it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timer {
@@ -12,11 +12,13 @@ pub struct Timer {
     /// The event time that it was set for.
     pub time: i64,
     /// The host's number for the row that set it.
+    #[doc(hidden)]
     pub row: u64,
 }
 
 impl Timer {
     /// A timer, as a host restores it.
+    #[doc(hidden)]
     pub fn new(slot: u32, time: i64, row: u64) -> Self {
         Self { slot, time, row }
     }

@@ -6,11 +6,14 @@
 //! - [`RowOperator`]: a function from a key's state and one row's arguments to its output. Start here.
 //! - [`CallOperator`] and [`CallState`]: whole batches of Arrow columns. The built-ins are written this way.
 //!
-//! Either is added to a [`Registry`] under its name. [`host`] is the other side, which plans and drives operators.
+//! Either is added to a [`Registry`] under its name.
+
+#![warn(missing_docs)]
 
 mod arguments;
 mod builtins;
 mod emitter;
+#[doc(hidden)]
 pub mod host;
 #[doc(hidden)]
 pub mod json;
@@ -28,5 +31,5 @@ pub use operator::{Binding, CallOperator, CallState, Rows};
 pub use record::{Record, Value};
 pub use registry::Registry;
 pub use row_operator::{PerRow, RowContext, RowOperator};
-pub use scalar::register;
+pub use scalar::register_scalar_functions;
 pub use signature::{CallSignature, Parameter, ParameterKind};

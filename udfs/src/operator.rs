@@ -80,6 +80,7 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// Gathers the parts of a batch, all of one length.
+    #[doc(hidden)]
     pub fn new(slots: &'a [u32], arguments: &'a [ArrayRef], keys: &'a [ArrayRef], times: &'a Int64Array) -> Self {
         Self { slots, arguments, keys, times }
     }
@@ -99,6 +100,7 @@ pub struct Binding {
     pub(crate) event_time: bool,
     pub(crate) ordered: bool,
     pub(crate) timers: bool,
+    pub(crate) silence: Option<i64>,
 }
 
 impl Binding {
@@ -115,6 +117,7 @@ impl Binding {
             event_time: false,
             ordered: false,
             timers: false,
+            silence: None,
         }
     }
 

@@ -120,6 +120,8 @@ impl<T: Value> Value for Vec<T> {
 }
 
 /// A Rust type that stands for several columns: `()`, a [`Value`], or a tuple of up to eight.
+///
+/// Implement it to use a struct of your own.
 pub trait Record: Clone + Default + Send + Sync + 'static {
     /// The columns' types.
     fn data_types() -> Vec<DataType>;

@@ -52,6 +52,7 @@ impl Registry {
     }
 
     /// Checks a call and says how it runs. `time_unit` is that of the input's event time, if it has one.
+    #[doc(hidden)]
     pub fn bind(&self, name: &str, arguments: &[Argument<'_>], time_unit: Option<TimeUnit>) -> Result<BoundCall> {
         let (signature, operator) = self.find(name)?;
         BoundCall::new(signature, operator, arguments, time_unit)

@@ -69,6 +69,7 @@ impl CallSignature {
     }
 
     /// The parameters as they are written in a call: `x, size => 10`.
+    #[doc(hidden)]
     pub fn parameter_list(&self) -> String {
         self.parameters.iter().map(Parameter::to_string).collect::<Vec<_>>().join(", ")
     }

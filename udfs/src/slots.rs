@@ -34,25 +34,49 @@ pub(crate) struct Table<S> {
     heap: usize,
 }
 
+#[inline(always)]
+fn prefetch_line<T>(_start: *const T, _offset: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it neither reads a value nor faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_start.cast::<i8>().wrapping_add(_offset));
+    }
+}
+
 /// Asks the processor to fetch `items`, which are about to be used.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T]) {
-    #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of_val(items)).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has the instruction, and it neither reads a value nor faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().cast::<i8>().wrapping_add(offset)) };
+    (0..size_of_val(items)).step_by(64).for_each(|offset| prefetch_line(items.as_ptr(), offset));
+}
+
+/// Likewise for one item, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch_one<T>(item: *const T) {
+    (0..size_of::<T>()).step_by(64).for_each(|offset| prefetch_line(item, offset));
+    if !size_of::<T>().is_power_of_two() {
+        // It may lie across one line more.
+        prefetch_line(item, size_of::<T>().saturating_sub(1));
     }
-    let _ = items;
 }
 
 impl<S> Table<S> {
-    /// With many keys a row's time goes in waiting for its state. This fetches the slot of a row well after `row`, and
-    /// gives a nearer row and its slot, fetched by now, so that the caller can fetch what that points to.
+    /// With many keys a row's time goes in waiting for its state. This fetches the slot of a row well after `row`.
+    /// It is asked row by row, since the processor drops such requests when many come at once.
     #[inline(always)]
-    pub fn look_ahead(&self, slots: &[u32], row: usize) -> Option<(usize, &S)> {
-        prefetch(std::slice::from_ref(self.slots.get(*slots.get(row + 24)? as usize)?));
-        Some((row + 12, self.slots.get(slots[row + 12] as usize)?))
+    pub fn look_ahead(&self, slots: &[u32], row: usize) {
+        self.look_further(slots, row, |_, _| {});
+    }
+
+    /// Also gives `fetch` a nearer row and its slot, which has come by now, so that it can fetch what that points to.
+    #[inline(always)]
+    pub fn look_further(&self, slots: &[u32], row: usize, fetch: impl Fn(usize, &S)) {
+        const ROWS: usize = 16;
+        let Some(&far) = slots.get(row + 2 * ROWS) else { return };
+        prefetch_one(self.slots.as_ptr().wrapping_add(far as usize));
+        if let Some(near) = slots.get(row + ROWS).and_then(|&near| self.slots.get(near as usize)) {
+            fetch(row + ROWS, near);
+        }
     }
 
     /// Changes a slot, keeping count of its heap memory.

@@ -32,6 +32,6 @@ pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState>
         .with_window_functions(Defaults::default_window_functions())
         .with_table_function_list(Defaults::default_table_functions())
         .build();
-    tailrace_udfs::register(&mut state)?;
+    tailrace_udfs::register_scalar_functions(&mut state)?;
     Ok(state)
 }

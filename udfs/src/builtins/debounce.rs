@@ -18,7 +18,7 @@ impl CallOperator for Debounce {
 
     fn bind(&self, arguments: &Arguments<'_>) -> Result<Binding> {
         let silence = ticks(arguments.duration("d")?, arguments.time_unit()?);
-        Ok(Binding::new(move |_| Slots::new(AfterSilence { silence })).timers())
+        Ok(Binding { silence: Some(silence), ..Binding::new(move |_| Slots::new(AfterSilence { silence })).timers() })
     }
 }
 

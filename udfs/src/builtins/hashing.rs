@@ -1,25 +1,35 @@
 //! Hashes that stay the same across runs, machines and versions, because sketches are saved.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt64Array};
+use arrow::array::{Array, AsArray, UInt64Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use twox_hash::XxHash3_64;
 
-use crate::Value;
-use crate::slots::prefetch;
+/// XXH3 of a word's eight bytes. A call to the general function would take longer than this does.
+#[inline(always)]
+fn word(bits: u64) -> u64 {
+    const FACTOR: u64 = 0x9fb2_1c65_1e98_df25;
+    let keyed = bits.rotate_left(32) ^ 0xc73a_b174_c5ec_d5a2;
+    let mixed = (keyed ^ keyed.rotate_left(49) ^ keyed.rotate_left(24)).wrapping_mul(FACTOR);
+    let mixed = (mixed ^ ((mixed >> 35) + 8)).wrapping_mul(FACTOR);
+    mixed ^ (mixed >> 28)
+}
 
-#[inline]
+/// Likewise, of the sixteen bytes of `second` and then `first`.
+#[inline(always)]
 pub fn hash_pair(first: u64, second: u64) -> u64 {
-    XxHash3_64::oneshot(&((u128::from(first) << 64) | u128::from(second)).to_le_bytes())
+    let (low, high) = (second ^ 0x6782_737b_ea42_39b9, first ^ 0xaf56_bc3b_0996_523a);
+    let product = u128::from(low) * u128::from(high);
+    let folded = product as u64 ^ (product >> 64) as u64;
+    let sum = low.swap_bytes().wrapping_add(high).wrapping_add(folded).wrapping_add(16);
+    let mixed = (sum ^ (sum >> 37)).wrapping_mul(0x1656_6791_9e37_79f9);
+    mixed ^ (mixed >> 32)
 }
 
 /// The hash of each value, whatever its width or encoding; NULL for NULL.
 pub fn hash_values(values: &dyn Array) -> Result<UInt64Array> {
-    let word = |bits: u64| XxHash3_64::oneshot(&bits.to_le_bytes());
     let each =
         |hash: &dyn Fn(usize) -> u64| UInt64Array::new((0..values.len()).map(hash).collect(), values.logical_nulls());
     Ok(match values.data_type() {
@@ -59,115 +69,17 @@ pub fn hash_values(values: &dyn Array) -> Result<UInt64Array> {
     })
 }
 
-/// What a sketch knows of a key: the hashes themselves while they take less room than the sketch's bytes.
-pub enum Seen {
-    Exact(Hashes),
-    Sketched(Box<[u8]>),
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Default for Seen {
-    fn default() -> Self {
-        Self::Exact(Hashes::default())
-    }
-}
-
-impl Seen {
-    /// The most that a hash takes in the set, with its share of free cells.
-    pub const BYTES_PER_HASH: usize = 22;
-
-    pub fn state_fields(sketch: &str) -> [(&str, DataType); 2] {
-        [("hashes", Vec::<u64>::data_type()), (sketch, DataType::LargeBinary)]
-    }
-
-    #[inline]
-    pub fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Exact(hashes) => size_of_val(&*hashes.cells),
-            Self::Sketched(bytes) => bytes.len(),
-        }
-    }
-
-    /// Fetches where `hash` would be in the set.
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        if let Self::Exact(hashes) = self {
-            prefetch(hashes.cells.get(hashes.home(hash)..=hashes.home(hash)).unwrap_or_default());
-        }
-    }
-
-    pub fn save<'a>(slots: impl Iterator<Item = &'a Self>) -> Vec<ArrayRef> {
-        let parts = slots.map(|seen| match seen {
-            Self::Exact(hashes) => {
-                let mut hashes: Vec<u64> = hashes.iter().collect();
-                hashes.sort_unstable();
-                (Some(hashes), None)
-            }
-            Self::Sketched(bytes) => (None, Some(&**bytes)),
-        });
-        let (hashes, sketches): (Vec<_>, Vec<_>) = parts.unzip();
-        vec![Value::write(hashes.into_iter()), Arc::new(LargeBinaryArray::from(sketches))]
-    }
-
-    pub fn load(columns: &[ArrayRef], sketch_bytes: usize) -> Result<Vec<Self>> {
-        let parts = Vec::<u64>::read(&columns[0]).into_iter().zip(columns[1].as_binary::<i64>());
-        let slots = parts.map(|parts| match parts {
-            (Some(hashes), None) => {
-                let mut set = Hashes::default();
-                for hash in hashes {
-                    set.insert(hash);
-                }
-                Ok(Self::Exact(set))
-            }
-            (None, Some(bytes)) if bytes.len() == sketch_bytes => Ok(Self::Sketched(bytes.into())),
-            _ => exec_err!("its saved sketch has another size"),
-        });
-        slots.collect()
-    }
-}
-
-/// A set of hashes, by linear probing. Unlike a general set, it can say which memory a lookup is going to touch.
-#[derive(Default)]
-pub struct Hashes {
-    /// A power of two of them, or none. Zero marks a free one, so the hash 0 is kept as 1.
-    cells: Box<[u64]>,
-    len: usize,
-}
-
-impl Hashes {
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = u64> {
-        self.cells.iter().copied().filter(|&hash| hash != 0)
-    }
-
-    #[inline]
-    fn home(&self, hash: u64) -> usize {
-        hash as usize & self.cells.len().wrapping_sub(1)
-    }
-
-    /// Whether the hash is new.
-    #[inline]
-    pub fn insert(&mut self, hash: u64) -> bool {
-        if self.len * 4 >= self.cells.len() * 3 {
-            self.grow();
-        }
-        let hash = hash.max(1);
-        let mut at = self.home(hash);
-        while self.cells[at] != hash && self.cells[at] != 0 {
-            at = self.home(at as u64 + 1);
-        }
-        let new = std::mem::replace(&mut self.cells[at], hash) == 0;
-        self.len += usize::from(new);
-        new
-    }
-
-    #[inline(never)]
-    fn grow(&mut self) {
-        let larger = Self { cells: vec![0; (self.cells.len() * 2).max(8)].into(), len: 0 };
-        for hash in std::mem::replace(self, larger).iter() {
-            self.insert(hash);
+    #[test]
+    fn words_and_pairs_hash_as_their_bytes_do() {
+        let mut last = u64::MAX;
+        for bits in (0..1000).map(|step| u64::wrapping_pow(3, step) - 1) {
+            assert_eq!(word(bits), XxHash3_64::oneshot(&bits.to_le_bytes()));
+            assert_eq!(hash_pair(last, bits), XxHash3_64::oneshot(&[bits, last].map(u64::to_le_bytes).concat()));
+            last = bits;
         }
     }
 }

@@ -20,6 +20,7 @@ mod window_accumulator;
 mod few_values;
 mod hashing;
 mod number;
+mod seen;
 mod totals;
 
 use std::sync::Arc;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, UInt64Type, i256,
+    ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int16Type, Int32Type,
+    Int64Type, UInt64Type, i256,
 };
 use datafusion::common::Result;
 use datafusion::functions_aggregate::{average::avg_udaf, sum::sum_udaf};
@@ -163,6 +164,26 @@ pub fn array_of<N: ArrowPrimitiveType>(
         other => other.clone(),
     };
     Ok(cast_with_options(&array.with_data_type(wide), to, &CastOptions { safe: false, ..Default::default() })?)
+}
+
+/// As [`array_of`], for values that were widened from `given`, and so need no check on their way back.
+pub fn as_given<N: ArrowPrimitiveType>(
+    values: Vec<N::Native>,
+    nulls: Option<NullBuffer>,
+    given: &DataType,
+) -> Result<ArrayRef> {
+    macro_rules! narrowed {
+        ($wide:ty => $narrow:ty) => {{
+            let wide: &dyn Array = &PrimitiveArray::<N>::new(values.into(), nulls);
+            Ok(Arc::new(wide.as_primitive::<$wide>().unary::<_, $narrow>(|value| value as _)))
+        }};
+    }
+    match given {
+        DataType::Int16 => narrowed!(Int64Type => Int16Type),
+        DataType::Int32 => narrowed!(Int64Type => Int32Type),
+        DataType::Float32 => narrowed!(Float64Type => Float32Type),
+        _ => array_of::<N>(values, nulls, given),
+    }
 }
 
 /// The validity of results that need a count above zero.

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
-use super::hashing::{Seen, hash_values};
+use super::hashing::hash_values;
+use super::seen::Seen;
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
@@ -93,18 +94,16 @@ impl Kernel for RunningDistinct {
 
     fn process(&self, table: &mut Table<Distinct>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let hashes = hash_values(&rows.arguments[0])?;
-        let counts = rows.slots.iter().zip(&hashes).enumerate().map(|(row, (&slot, hash))| {
-            if let Some((later, distinct)) = table.look_ahead(rows.slots, row) {
-                distinct.seen.prefetch(hashes.value(later));
-            }
+        let counts = rows.slots.iter().enumerate().map(|(row, &slot)| {
+            table.look_further(rows.slots, row, |later, distinct| distinct.seen.prefetch(hashes.value(later)));
             table.update(self, slot, |distinct| {
-                if let Some(hash) = hash {
-                    distinct.add(hash);
+                if hashes.is_valid(row) {
+                    distinct.add(hashes.value(row));
                 }
                 (distinct.estimate + 0.5) as i64
             })
         });
-        Ok(vec![Arc::new(Int64Array::from_iter_values(counts))])
+        Ok(vec![Arc::new(Int64Array::from(counts.collect::<Vec<_>>()))])
     }
 
     fn save(&self, slots: &[&Distinct]) -> Result<Vec<ArrayRef>> {

@@ -233,9 +233,11 @@ impl Kernel for Percentile {
     fn process(&self, table: &mut Table<Values>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let values = rows.slots.iter().zip(rows.arguments[0].as_primitive::<Float64Type>());
         let percentiles = values.enumerate().map(|(row, (&slot, value))| {
-            if let Some((_, Values::Few(few))) = table.look_ahead(rows.slots, row) {
-                few.prefetch();
-            }
+            table.look_further(rows.slots, row, |_, values| {
+                if let Values::Few(few) = values {
+                    few.prefetch();
+                }
+            });
             table.update(self, slot, |values| {
                 if let Some(value) = value {
                     values.add(value, self.p);

@@ -70,15 +70,12 @@ impl<N: Number> Default for Moments<N> {
 
 impl<N: Number> Moments<N> {
     #[inline(always)]
-    fn add(&mut self, value: Option<N::Native>) -> Result<(), Overflow> {
-        let Some(value) = value else { return Ok(()) };
-        self.summary = self.summary.with(value)?;
-        self.count += 1;
+    fn with(&self, value: N::Native) -> Result<Self, Overflow> {
+        let (summary, count) = (self.summary.with(value)?, self.count + 1);
         let value = N::to_float(N::widen(value));
         let deviation = value - self.mean;
-        self.mean += deviation / self.count as f64;
-        self.squares += deviation * (value - self.mean);
-        Ok(())
+        let mean = self.mean + deviation / count as f64;
+        Ok(Self { summary, count, mean, squares: self.squares + deviation * (value - mean) })
     }
 }
 
@@ -92,18 +89,20 @@ impl<N: Number> Kernel for Statistics<N> {
         let work = |row: usize, value| {
             table.look_ahead(rows.slots, row);
             let moments = &mut table.slots[rows.slots[row] as usize];
-            if !self.exclude_current {
-                moments.add(value)?;
-            }
-            let shown = (moments.summary, moments.count, moments.squares);
-            if self.exclude_current {
-                moments.add(value)?;
+            let mut shown = (moments.summary, moments.count, moments.squares);
+            if let Some(value) = value {
+                let next = moments.with(value)?;
+                if !self.exclude_current {
+                    shown = (next.summary, next.count, next.squares);
+                }
+                *moments = next;
             }
             Ok(shown)
         };
         blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
-            summaries.extend(block.iter().map(|&(summary, count, _)| (summary, count)));
-            deviations.extend(block.iter().map(|&(_, count, squares)| (squares / (count - 1) as f64).sqrt() * unit));
+            summaries.extend(block);
+            let spreads = block.extras().iter().zip(block.counts());
+            deviations.extend(spreads.map(|(squares, count)| (squares / (count - 1) as f64).sqrt() * unit));
             Ok(())
         })?;
         let mut columns = Vec::from(summaries.finish()?);

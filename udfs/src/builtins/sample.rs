@@ -39,8 +39,9 @@ impl Kernel for Lottery {
         // Without the key, every key would keep the same positions: all of their first rows, or none.
         let mut seeds = vec![self.seed; rows.slots.len()];
         for key in rows.keys {
-            for (seed, hash) in seeds.iter_mut().zip(&hash_values(key)?) {
-                *seed = hash_pair(*seed, hash.unwrap_or(0));
+            let (_, hashes, nulls) = hash_values(key)?.into_parts();
+            for (row, (seed, &hash)) in seeds.iter_mut().zip(&hashes).enumerate() {
+                *seed = hash_pair(*seed, if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) { hash } else { 0 });
             }
         }
         emitter.emit_where(seeds.len(), |row| {

@@ -8,7 +8,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::hashing::{Seen, hash_values};
+use super::hashing::hash_values;
+use super::seen::Seen;
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
@@ -95,9 +96,7 @@ impl Kernel for Filter {
     fn process(&self, table: &mut Table<Seen>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let hashes = hash_values(&rows.arguments[0])?;
         let repeats = BooleanBuffer::collect_bool(hashes.len(), |row| {
-            if let Some((later, seen)) = table.look_ahead(rows.slots, row) {
-                seen.prefetch(hashes.value(later));
-            }
+            table.look_further(rows.slots, row, |later, seen| seen.prefetch(hashes.value(later)));
             hashes.is_valid(row) && table.update(self, rows.slots[row], |seen| self.add(seen, hashes.value(row)))
         });
         Ok(vec![Arc::new(BooleanArray::new(repeats, None))])

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, Int64Array, Null
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 
-use super::number::{Native, Number, NumberTypes, Total, array_of, null_where_zero, scale, with_number};
+use super::number::{Native, Number, NumberTypes, Total, array_of, as_given, null_where_zero, scale, with_number};
 use crate::slots::{Kernel, Slots, Table};
 use crate::{Arguments, Binding, Emitter, Rows};
 
@@ -66,21 +66,51 @@ impl<N: Number> Summary<N> {
     }
 }
 
-/// Has `work` give a result for each row and its value, and hands those to `take` in blocks that fit the first-level
-/// cache. The loop that waits for the keys' states then does little else, and the others are tight.
+const BLOCK: usize = 128;
+
+/// What some rows show, in few enough bytes for the first-level cache.
+///
+/// Each part has its own array. Whole summaries would be copied in wider pieces than they were just written in, for
+/// which the processor must wait.
+pub struct Block<N: Number> {
+    rows: usize,
+    totals: [Total<N>; BLOCK],
+    mins: [N::Native; BLOCK],
+    maxes: [N::Native; BLOCK],
+    counts: [i64; BLOCK],
+    extras: [f64; BLOCK],
+}
+
+impl<N: Number> Block<N> {
+    pub fn counts(&self) -> &[i64] {
+        &self.counts[..self.rows]
+    }
+
+    pub fn extras(&self) -> &[f64] {
+        &self.extras[..self.rows]
+    }
+}
+
+/// Has `work` give each row's summary, count and one more number from its value, and hands those to `take` in blocks.
+/// The loop that waits for the keys' states then does little else, and the others are tight.
 #[inline(always)]
-pub fn blocks<N: Number, T: Copy + Default>(
+pub fn blocks<N: Number>(
     values: &PrimitiveArray<N>,
-    mut work: impl FnMut(usize, Option<N::Native>) -> Result<T, Overflow>,
-    mut take: impl FnMut(&[T]) -> Result<()>,
+    mut work: impl FnMut(usize, Option<N::Native>) -> Result<(Summary<N>, i64, f64), Overflow>,
+    mut take: impl FnMut(&Block<N>) -> Result<()>,
 ) -> Result<()> {
-    const BLOCK: usize = 128;
-    let (mut block, nulls) = ([T::default(); BLOCK], values.nulls());
+    let (totals, mins) = ([Total::<N>::ZERO; BLOCK], [N::Native::ZERO; BLOCK]);
+    let mut block = Block { rows: 0, totals, mins, maxes: mins, counts: [0; BLOCK], extras: [0.0; BLOCK] };
+    let nulls = values.nulls();
     for (first, values) in (0..).step_by(BLOCK).zip(values.values().chunks(BLOCK)) {
-        for ((row, result), &value) in (first..).zip(&mut block).zip(values) {
-            *result = work(row, nulls.is_none_or(|nulls| nulls.is_valid(row)).then_some(value))?;
+        for (at, &value) in (0..BLOCK).zip(values) {
+            let value = nulls.is_none_or(|nulls| nulls.is_valid(first + at)).then_some(value);
+            let (Summary { total, min, max }, count, extra) = work(first + at, value)?;
+            (block.totals[at], block.mins[at], block.maxes[at]) = (total, min, max);
+            (block.counts[at], block.extras[at]) = (count, extra);
         }
-        take(&block[..values.len()])?;
+        block.rows = values.len();
+        take(&block)?;
     }
     Ok(())
 }
@@ -138,22 +168,20 @@ impl<'a, N: Number> SummaryColumns<'a, N> {
         [types.sum.clone(), types.avg.clone(), types.given.clone(), types.given.clone(), DataType::Int64]
     }
 
-    /// Adds the rows of a [block](blocks), each with its count.
     #[inline(always)]
-    pub fn extend(&mut self, rows: impl Iterator<Item = (Summary<N>, i64)> + Clone) {
-        let summaries = || rows.clone().map(|(summary, _)| summary);
-        let mut overflowed = false;
-        self.sums.extend(summaries().map(|summary| {
-            let sum = N::narrow(summary.total);
+    pub fn extend(&mut self, block: &Block<N>) {
+        let (totals, counts, mut overflowed) = (&block.totals[..block.rows], block.counts(), false);
+        self.sums.extend(totals.iter().map(|&total| {
+            let sum = N::narrow(total);
             overflowed |= sum.is_none();
             sum.unwrap_or_default()
         }));
         self.overflowed |= overflowed;
-        self.float_averages.extend(rows.clone().map(|(summary, count)| N::to_float(summary.total) / count as f64));
-        self.exact_averages.extend(summaries().map(|summary| summary.total));
-        self.mins.extend(summaries().map(|summary| summary.min));
-        self.maxes.extend(summaries().map(|summary| summary.max));
-        self.counts.extend(rows.map(|(_, count)| count));
+        self.float_averages.extend(totals.iter().zip(counts).map(|(&total, &count)| N::to_float(total) / count as f64));
+        self.exact_averages.extend(totals.iter().copied());
+        self.mins.extend(block.mins[..block.rows].iter().copied());
+        self.maxes.extend(block.maxes[..block.rows].iter().copied());
+        self.counts.extend_from_slice(counts);
     }
 
     pub fn finish(self) -> Result<[ArrayRef; 5]> {
@@ -175,8 +203,8 @@ impl<'a, N: Number> SummaryColumns<'a, N> {
         Ok([
             self.sums.finish(|values| checked(values, &types.sum))?,
             averages,
-            self.mins.finish(|values| array_of::<N>(values, nulls.clone(), &types.given))?,
-            self.maxes.finish(|values| array_of::<N>(values, nulls.clone(), &types.given))?,
+            self.mins.finish(|values| as_given::<N>(values, nulls.clone(), &types.given))?,
+            self.maxes.finish(|values| as_given::<N>(values, nulls.clone(), &types.given))?,
             Arc::new(Int64Array::from(self.counts)),
         ])
     }
@@ -234,15 +262,16 @@ impl<N: Number> Kernel for RunningTotal<N> {
         let mut columns = SummaryColumns::<N>::new(&self.types, &self.needed, rows.slots.len());
         let work = |row: usize, value| {
             table.look_ahead(rows.slots, row);
-            let (total, count) = &mut table.slots[rows.slots[row] as usize];
+            let slot = &mut table.slots[rows.slots[row] as usize];
+            let (mut sum, mut count) = *slot;
             if let Some(value) = value {
-                *total = add::<N>(*total, N::widen(value))?;
-                *count += 1;
+                (sum, count) = (add::<N>(sum, N::widen(value))?, count + 1);
+                *slot = (sum, count);
             }
-            Ok((*total, *count))
+            Ok((Summary { total: sum, ..Summary::default() }, count, 0.0))
         };
         blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
-            columns.extend(block.iter().map(|&(total, count)| (Summary { total, ..Summary::default() }, count)));
+            columns.extend(block);
             Ok(())
         })?;
         Ok(vec![columns.finish()?[self.shown as usize].clone()])

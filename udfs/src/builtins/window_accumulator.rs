@@ -16,7 +16,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::number::{Number, NumberTypes, array_of, with_number};
 use super::totals::{Needed, Overflow, Summary, SummaryColumns, blocks};
-use crate::slots::{Kernel, Slots, Table, prefetch};
+use crate::slots::{Kernel, Slots, Table, prefetch, prefetch_one};
 use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
 
 pub struct WindowAccumulator;
@@ -226,7 +226,7 @@ impl<N: Number> Window<N> for Long<N> {
     fn prefetch(&self) {
         if let Some(blocks) = &self.blocks {
             prefetch(&self.ring[self.next.saturating_sub(1)..self.next]);
-            prefetch(std::slice::from_ref(&**blocks));
+            prefetch_one(&**blocks);
         } else {
             prefetch(&self.ring);
             prefetch(&self.ring[self.ring.len().saturating_sub(1)..]);
@@ -252,14 +252,12 @@ impl<N: Number, W: Window<N>> Kernel for Windows<N, W> {
         let mut summaries = SummaryColumns::<N>::new(types, &self.needed[1..], rows.slots.len());
         let (mut lengths, mut items, mut listed) = (Needed::new(self.needed[0], rows.slots.len()), vec![], 0);
         let work = |row: usize, value: Option<N::Native>| {
-            if let Some((_, window)) = table.look_ahead(rows.slots, row) {
-                window.prefetch();
-            }
+            table.look_further(rows.slots, row, |_, window| window.prefetch());
             table.update(self, rows.slots[row], |window| {
                 if let (Some(value), false) = (value, exclude_current) {
                     window.add(value, size)?;
                 }
-                let shown = (window.summary()?, window.ring().0.len() as i64);
+                let shown = (window.summary()?, window.ring().0.len() as i64, 0.0);
                 if self.needed[0] && items.len() <= MOST_LISTED {
                     items.extend(window.values());
                 }
@@ -270,8 +268,8 @@ impl<N: Number, W: Window<N>> Kernel for Windows<N, W> {
             })
         };
         blocks(rows.arguments[0].as_primitive::<N>(), work, |block| {
-            summaries.extend(block.iter().copied());
-            lengths.extend(block.iter().map(|&(_, count)| count as usize).inspect(|count| listed += count));
+            summaries.extend(block);
+            lengths.extend(block.counts().iter().map(|&count| count as usize).inspect(|count| listed += count));
             if listed > MOST_LISTED {
                 return exec_err!(
                     "window_values holds over {MOST_LISTED} values in one step; lower --step-rows or size"

@@ -145,6 +145,11 @@ impl BoundCall {
         self.binding.timers
     }
 
+    /// If all that it does is keep the rows whose key then has none for so long, that time. A host may do so itself.
+    pub fn silence(&self) -> Option<i64> {
+        self.binding.silence
+    }
+
     /// Makes an empty state that computes the [`columns`](Self::columns) at the positions `needed`, in that order.
     pub fn instance(&self, needed: &[usize]) -> Result<Instance> {
         Instance::new(&self.signature.name, &self.binding, needed)

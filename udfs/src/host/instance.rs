@@ -72,7 +72,6 @@ impl Instance {
     }
 
     /// Asks for a slot's timer to be brought into the cache.
-    #[doc(hidden)]
     #[inline]
     pub fn prefetch_timer(&self, slot: u32) {
         self.emitter.prefetch(slot);

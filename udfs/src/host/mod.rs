@@ -1,4 +1,4 @@
-//! The side that plans and drives operators. The engine uses it, and so can an operator's own tests.
+//! The side that plans and drives operators. It is public only for the engine, and may change in any release.
 //!
 //! [`Registry::bind`](crate::Registry::bind) turns [`Argument`]s into a [`BoundCall`], which makes an [`Instance`] for
 //! each shard.

@@ -13,7 +13,7 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::ScalarUDF;
 
 /// Adds `proctime()`, the JSON functions, and PostgreSQL's `->`, `->>`, `#>`, `#>>`, `?`, `@>` and `<@`.
-pub fn register(registry: &mut dyn FunctionRegistry) -> Result<()> {
+pub fn register_scalar_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
     let functions = [
         ScalarUDF::from(proctime::Proctime::default()),
         to_json::ToJson::default().into(),

@@ -2,6 +2,7 @@
 
 mod binding;
 mod driver;
+mod fold;
 mod own_operators;
 mod reference_page;
 mod running;

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, StringArray};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, col, lit};
-use datafusion::prelude::SessionContext;
-use tailrace_udfs::host::{Argument, ArgumentValue, BoundCall};
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
 
 use crate::driver::*;
 
@@ -24,7 +21,8 @@ fn assert_summaries(columns: &[ArrayRef], windows: &[Vec<f64>]) {
 
 #[test]
 fn running_stats_match_the_definitions() {
-    for (seed, data_type) in [DataType::Int16, DataType::Int64, DataType::Float32, DataType::Float64].iter().enumerate()
+    for (seed, data_type) in
+        [DataType::Int16, DataType::Int64, DataType::Float32, DataType::Float64, DataType::Int32].iter().enumerate()
     {
         let (input, exclude) = (Input::random(seed as u64), seed % 3 == 0);
         let values = cast(&integers(input.values.clone()), data_type).unwrap();
@@ -146,38 +144,4 @@ fn sample_keeps_its_fraction_whether_keys_have_one_row_or_all() {
         assert!((900..1100).contains(&sample(0).len()));
         assert_ne!(&sample(0), &sample(1));
     }
-}
-
-/// `fold(initial, acc -> body)` over a column `x`.
-fn fold(initial: &ArrayRef, x: &ArrayRef, body: Expr) -> BoundCall {
-    let plan = Box::new(|acc: &DataType| {
-        let fields = vec![Field::new("x", x.data_type().clone(), true), Field::new("acc", acc.clone(), true)];
-        SessionContext::new().create_physical_expr(body.clone(), &DFSchema::try_from(Schema::new(fields))?)
-    });
-    let lambda = Argument::new(None, ArgumentValue::Lambda { columns: vec![x.data_type().clone()], plan });
-    bind("fold", &[column(initial.data_type()), lambda]).unwrap()
-}
-
-#[test]
-fn fold_widens_and_follows_each_key() {
-    let mut input = Input::random(5);
-    input.values.iter_mut().for_each(|value| *value = value.or(Some(1)));
-    let (initial, x) = (integers([7; 300]), integers(input.values.clone()));
-    let call = fold(&initial, &x, col("acc") * lit(0.5) + col("x"));
-    let folded = |values: Vec<f64>| Some(values.into_iter().fold(7.0, |acc, x| acc * 0.5 + x));
-    assert_close(&run(&call, &input.slots, &[initial, x]).unwrap()[0], input.histories(true).into_iter().map(folded));
-}
-
-#[test]
-fn fold_keeps_text_decimals_and_null() {
-    let text = |values: Vec<Option<&str>>| Arc::new(StringArray::from(values)) as ArrayRef;
-    let (initial, x) = (text(vec![Some(">"); 5]), text(vec![Some("a"), Some("b"), Some("c"), None, Some("d")]));
-    let joined =
-        datafusion::logical_expr::binary_expr(col("acc"), datafusion::logical_expr::Operator::StringConcat, col("x"));
-    let call = fold(&initial, &x, joined);
-    assert_eq!(as_text(&run(&call, &[0, 1, 0, 1, 1], &[initial, x]).unwrap()[0]), [">a", ">b", ">ac", "", ""]);
-
-    let (initial, x) = (integers([0; 2]), cast(&floats([1.25, 2.5]), &DataType::Decimal128(5, 2)).unwrap());
-    let call = fold(&initial, &x, col("acc") + col("x"));
-    assert_eq!(as_text(&run(&call, &[0, 0], &[initial, x]).unwrap()[0]), ["1.25", "3.75"]);
 }

@@ -9,7 +9,7 @@ use crate::driver::as_text;
 async fn select(columns: &str) -> Result<String> {
     let mut context =
         SessionContext::new_with_config(SessionConfig::new().set_str("datafusion.sql_parser.dialect", "postgresql"));
-    tailrace_udfs::register(&mut context)?;
+    tailrace_udfs::register_scalar_functions(&mut context)?;
     let json = r#"{"user": {"id": "u1", "age": 7}, "tags": ["a", "b", [1.0]], "none": null, "n": "5"}"#;
     let table =
         format!("SELECT '{json}' AS j, named_struct('userId', 4, 'l', [named_struct('a', 'x')]) AS s, [10, 20] AS l");

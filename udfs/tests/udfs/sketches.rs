@@ -51,6 +51,20 @@ fn running_percentile_is_exact_over_its_first_values_whatever_their_order() {
 }
 
 #[test]
+fn sets_stay_exact_as_they_grow() {
+    let (mut random, mut sets) = (StdRng::seed_from_u64(4), [(); 3].map(|()| std::collections::HashSet::new()));
+    let slots: Vec<u32> = (0..9000).map(|_| random.random_range(0..3)).collect();
+    let values: Vec<i64> = slots.iter().map(|&slot| random.random_range(0..[30, 120, 1500][slot as usize])).collect();
+    let (repeats, counts): (Vec<_>, Vec<_>) = std::iter::zip(&slots, &values)
+        .map(|(&slot, value)| (f64::from(!sets[slot as usize].insert(value)), sets[slot as usize].len() as f64))
+        .unzip();
+    for (name, expected) in [("seen_before", repeats), ("running_distinct", counts)] {
+        let columns = run_over(name, vec![], &slots, integers(values.clone())).unwrap();
+        assert_close(&columns[0], expected.into_iter().map(Some));
+    }
+}
+
+#[test]
 fn running_distinct_stays_within_two_percent() {
     let counts = run_over("running_distinct", vec![], &[0; 80_000], integers((0..80_000).map(|row| row / 2))).unwrap();
     for (row, count) in as_floats(&counts[0]).into_iter().enumerate() {

@@ -4,6 +4,7 @@ mod alarms;
 mod lives;
 mod produced;
 mod saving;
+mod silences;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use tailrace_udfs::host::{BoundCall, Instance};
 use self::alarms::Alarms;
 use self::lives::Lives;
 use self::produced::Produced;
+use self::silences::Silences;
 use super::{Advance, Operator, OperatorSpec, Output, Size};
 use crate::delta::{BATCH_ROWS, Delta, batch_of};
 use crate::error::{Error, Result};
@@ -54,6 +56,11 @@ impl CallSpec {
     fn names<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = String> {
         columns.iter().map(|&column| self.input.field(column).name().clone())
     }
+
+    /// What the columns of a held row are saved as.
+    fn held_names(&self) -> impl Iterator<Item = String> {
+        self.names(&self.passed).map(|name| format!("held_{name}"))
+    }
 }
 
 impl OperatorSpec for CallSpec {
@@ -83,6 +90,9 @@ impl OperatorSpec for CallSpec {
         }
         if self.time.is_none() && (self.ttl.is_some() || self.call.needs_event_time()) {
             return Err(Error::internal(format!("{name} was planned without its event time")));
+        }
+        if let (Some(silence), Some(time), None) = (self.call.silence(), self.time, self.ttl) {
+            return Ok(Box::new(Silences::new(self, time, silence, self.schema())?));
         }
         let unit = Unit::of(self.time.map_or(&DataType::Null, |time| self.input.field(time).data_type()));
         let ttl = self.ttl.map(|ttl| unit.floor(ttl));
@@ -117,15 +127,21 @@ struct Call {
 /// The operator's columns, and the input row behind each of their rows; `None` if they go one for one.
 type Appended = (Vec<ArrayRef>, Option<Vec<u32>>);
 
+/// The slot of each row's key, noted as changed.
+fn slots_of(table: &mut KeyTable, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+    let slots = match keys.is_empty() {
+        true => table.intern(keys, rows.min(1))?.slots.repeat(rows),
+        false => table.intern(keys, rows)?.slots,
+    };
+    table.slots.touch_all(&slots);
+    Ok(slots)
+}
+
 impl Call {
     /// Finds each row's state, and has `work` process the rows.
     fn with_rows<T>(&mut self, delta: &Delta, work: impl FnOnce(&mut Self, &Rows<'_>) -> Result<T>) -> Result<T> {
         let keys = delta.columns(&self.spec.keys);
-        let mut slots = match keys.is_empty() {
-            true => self.keys.intern(&keys, delta.len().min(1))?.slots.repeat(delta.len()),
-            false => self.keys.intern(&keys, delta.len())?.slots,
-        };
-        self.keys.slots.touch_all(&slots);
+        let mut slots = slots_of(&mut self.keys, &keys, delta.len())?;
         let times = match self.spec.time.map(|time| delta.batch.column(time)) {
             Some(column) => Int64Array::new(ticks(column), column.nulls().cloned()),
             None => Int64Array::new_null(0),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 
+use super::saving::misfit;
 use super::{Appended, CallSpec};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
@@ -163,12 +164,7 @@ impl Produced {
             Some([numbers, first, emitted, rest @ ..]) if rest.len() == width + spec.needed.len() => {
                 (numbers.as_primitive::<UInt64Type>(), first.as_boolean(), emitted.as_boolean(), rest)
             }
-            _ => {
-                return Err(Error::storage(format!(
-                    "the saved table {TABLE} does not fit the call of {:?}",
-                    spec.call
-                )));
-            }
+            _ => return Err(misfit(TABLE, &spec.call)),
         };
         let inputs = self.intern(&rest[..width], ids.len())?;
         let slots = self.outputs.insert(&rest[width..], ids.len())?;

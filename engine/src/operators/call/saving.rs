@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::datatypes::{Field, Schema};
+use tailrace_udfs::host::BoundCall;
 
 use super::Call;
 use super::alarms::SavedTimers;
@@ -14,7 +15,15 @@ use crate::error::{Error, Result};
 use crate::state::{Purpose, Restored, Saver};
 use crate::time::{ticks, timestamps};
 
-fn table_of(version: u32) -> String {
+pub const TIMER: &str = "_timer";
+pub const HELD_ARRIVAL: &str = "_held_arrival";
+pub const HELD_TIME: &str = "_held_time";
+
+pub fn misfit(table: &str, call: &BoundCall) -> Error {
+    Error::storage(format!("the saved table {table} does not fit the call of {call:?}"))
+}
+
+pub fn table_of(version: u32) -> String {
     if version == 1 { "state".into() } else { format!("state_v{version}") }
 }
 
@@ -46,10 +55,10 @@ impl Call {
             }
             if let Some(alarms) = &self.alarms {
                 let (timers, held) = alarms.save(&self.instance, &states)?;
-                columns.push(time_column("_timer", timers.times));
-                columns.push(("_held_arrival".into(), Arc::new(timers.rows)));
-                columns.push(time_column("_held_time", timers.held_times));
-                columns.extend(spec.names(&spec.passed).map(|name| format!("held_{name}")).zip(held));
+                columns.push(time_column(TIMER, timers.times));
+                columns.push((HELD_ARRIVAL.into(), Arc::new(timers.rows)));
+                columns.push(time_column(HELD_TIME, timers.held_times));
+                columns.extend(spec.held_names().zip(held));
             }
             let names = spec.call.state_fields().iter().map(|field| field.name().clone());
             saver.write(piece, columns.into_iter().chain(names.zip(self.instance.save(&states)?)))?;
@@ -59,7 +68,7 @@ impl Call {
 
     pub(super) fn restore_states(&mut self, table: &str, Restored { columns, ids }: Restored) -> Result<()> {
         let call = self.spec.call.clone();
-        let misfit = || Error::storage(format!("the saved table {table} does not fit the call of {call:?}"));
+        let misfit = || misfit(table, &call);
         let version = version_of(table).ok_or_else(misfit)?;
         let mut rest = &columns[..];
         let mut next = |count: usize| rest.split_off(..count).ok_or_else(misfit);

@@ -143,6 +143,46 @@ fn debounce_keeps_the_rows_before_a_silence() {
     }
 }
 
+#[test]
+fn debounce_without_a_ttl_does_as_its_timers_do() {
+    for seed in 0..24 {
+        let (mut random, mut now) = (StdRng::seed_from_u64(seed), 0);
+        let (keys, silence) = ([2, 40, 5000][seed as usize % 3], [0, 6, 150, 10_000][seed as usize % 4]);
+        let row = |value| {
+            now += if random.random_bool(0.003) { 200 } else { random.random_range(0..2) };
+            Row { key: 0, time: Some(now), value }
+        };
+        let input: Vec<Row> = (0..600).map(row).collect();
+        let mut columns = batch(&input).columns().to_vec();
+        let key = |_| Some(format!("a key too long to lie inline {}", random.random_range(0..keys)));
+        columns[0] = Arc::new((0..600).map(key).collect::<StringArray>());
+        let delta = Delta::from(RecordBatch::try_new(batch(&[]).schema(), columns).unwrap());
+        let bound = |row: usize| Event::Watermarks(vec![Time::from(input[row].time.unwrap()) * MILLISECOND]);
+        let step = |start| [Event::Rows(0, delta.slice(start, 100)), bound((start + 100).min(599)), Event::Mark];
+        let events: Vec<_> = (0..600).step_by(100).flat_map(step).collect();
+        // A TTL that never runs out changes nothing but the path.
+        let [fast, general] = [(None, seed), (Some(1_000_000), 0)].map(|(ttl, seed)| {
+            let spec = spec(&Registry::default(), "debounce", Some(ArgumentValue::Constant(silence.into())), ttl);
+            let outcome = run(&CallSpec { passed: vec![2, 0], ..spec }, 1, &events, seed).unwrap();
+            let marks = outcome.marks.iter().map(|mark| (rows(&outcome.deltas[..mark.emitted]).len(), mark.held));
+            (rows(&outcome.deltas), marks.collect::<Vec<_>>())
+        });
+        assert_eq!(fast, general, "seed {seed}");
+    }
+}
+
+#[test]
+fn debounce_lets_go_of_the_rows_that_were_followed() {
+    let spec = spec(&Registry::default(), "debounce", Some(ArgumentValue::Constant(1_000_000.into())), None);
+    let mut operator = spec.create(&[START]).unwrap();
+    for step in 0..50 {
+        let row = |value| Row { key: if value == 0 { 0 } else { 1 }, time: Some(value), value };
+        let input: Vec<Row> = (1000 * step..1000 * (step + 1)).map(row).collect();
+        operator.step(0, batch(&input).into(), &mut Output::default()).unwrap();
+    }
+    assert!(operator.size().rows == 2 && operator.size().bytes < 100_000, "{:?}", operator.size());
+}
+
 /// Gives 0 for a row, and then 1, 2, ... up to `most` for every 3 milliseconds of silence after it.
 struct Silence {
     most: i64,

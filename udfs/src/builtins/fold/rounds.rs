@@ -1,4 +1,4 @@
-//! `fold`: a running value defined by a SQL expression.
+//! Folds with any expression over any type, by evaluating it on many keys at once.
 //!
 //! A key's rows depend on each other, but keys do not. So a batch is evaluated in rounds: every key's first row at
 //! once, then every key's second. With the busiest keys first, a round's `acc` is a prefix of the last round's result.
@@ -8,73 +8,24 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, concat, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::row::{RowConverter, SortField};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::row::RowConverter;
+use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::number::scale;
-use crate::slots::{Kernel, Slots, Table};
-use crate::{Arguments, Binding, CallOperator, CallSignature, Emitter, Rows};
-
-pub struct Fold;
-
-impl CallOperator for Fold {
-    fn signature(&self) -> CallSignature {
-        let description = "A running value of your own. acc starts as initial, and for each row becomes the expression \
-                           over acc and the row's columns. Its type widens to hold both.";
-        CallSignature::new("fold", description).per_row("initial").lambda("expression").columns(["fold"])
-    }
-
-    fn bind(&self, arguments: &Arguments<'_>) -> Result<Binding> {
-        let mut acc = arguments.data_type("initial")?;
-        for _ in 0..8 {
-            let (body, types) = arguments.lambda("expression", &acc)?;
-            let fields = types.into_iter().enumerate().map(|(index, of)| Field::new(format!("c{index}"), of, true));
-            let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-            let result = body.data_type(&schema)?;
-            let Some(wider) = widen(&acc, &result) else {
-                return plan_err!("fold starts with {acc} but its expression gives {result}; CAST one to the other");
-            };
-            if wider == acc {
-                let converter = Arc::new(RowConverter::new(vec![SortField::new(acc.clone())])?);
-                let folding = Folding { body, schema, converter, acc: acc.clone() };
-                return Ok(Binding::new(move |_| Slots::new(folding.clone()))
-                    .arguments([acc.clone()])
-                    .columns([acc.clone()])
-                    .state([("acc", acc), ("started", DataType::Boolean)]));
-            }
-            acc = wider;
-        }
-        plan_err!("the type of fold's expression grows with every row; CAST it, and the initial value, to one type")
-    }
-}
-
-/// A type that holds both. Arithmetic adds digits to a decimal at every row, so a decimal takes the most at once, and
-/// a product keeps the scale that it then has.
-fn widen(acc: &DataType, result: &DataType) -> Option<DataType> {
-    let result = if let DataType::Dictionary(_, values) = result { values } else { result };
-    if acc == result || (matches!(acc, DataType::Decimal128(38, _)) && result.is_decimal() && scale(acc) > 0) {
-        return Some(acc.clone());
-    }
-    Some(match type_union_coercion(acc, result)? {
-        _ if acc.is_numeric() && result.is_floating() && !acc.is_floating() => DataType::Float64,
-        DataType::Decimal128(_, scale) => DataType::Decimal128(38, scale),
-        other => other,
-    })
-}
+use crate::slots::{Kernel, Table};
+use crate::{Emitter, Rows};
 
 #[derive(Clone)]
-struct Folding {
-    body: Arc<dyn PhysicalExpr>,
-    schema: SchemaRef,
-    converter: Arc<RowConverter>,
-    acc: DataType,
+pub struct Folding {
+    pub body: Arc<dyn PhysicalExpr>,
+    pub schema: SchemaRef,
+    pub converter: Arc<RowConverter>,
+    pub acc: DataType,
 }
 
 #[derive(Default)]
-struct Accumulator {
+pub struct Accumulator {
     /// The value in Arrow's row format, which holds any type. Empty before the key's first row.
     encoded: Vec<u8>,
     /// One more than the key's index among those of the batch in hand; otherwise zero.
@@ -103,6 +54,7 @@ impl Rounds {
         let (mut keys, mut starts) = (Vec::<Key>::new(), vec![0]);
         let mut places = Vec::with_capacity(slots.len());
         for (row, &slot) in slots.iter().enumerate() {
+            table.look_ahead(slots, row);
             let in_batch = &mut table.slots[slot as usize].in_batch;
             if *in_batch == 0 {
                 keys.push(Key { slot, first_row: row as u32, rows: 0 });
