@@ -1,15 +1,55 @@
-//! Casts values into a declared column, refusing any that its type cannot hold exactly.
+//! Casts values into a declared column, refusing any that its type cannot hold exactly, and text into timestamps.
 
-use std::borrow::Cow;
-
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast};
 use arrow::datatypes::{DataType, Field, Float64Type};
 use arrow::util::display::array_value_to_string;
+use chrono::{DateTime, Offset, TimeZone};
 
+use crate::connectors::text::{has_offset, parse_instant};
 use crate::error::{Error, Result};
-use crate::time::with_seconds;
+use crate::time::{SECOND, Time, Unit, is_utc, timestamps};
+
+pub const TIMESTAMP_HINT: &str = "write it as 2025-03-01 08:30:00, or give its format to to_timestamp";
+
+pub fn is_text(data_type: &DataType) -> bool {
+    data_type.is_string() || matches!(data_type, DataType::Dictionary(_, plain) if plain.is_string())
+}
+
+/// Reads any spelling that a file's column could have, as the type `to`. A text that it cannot read gives NULL.
+pub fn read_timestamps(texts: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let name = if let DataType::Timestamp(_, Some(zone)) = to { &**zone } else { "+00:00" };
+    let (zone, is_local, unit) = (name.parse::<Tz>()?, !is_utc(name), Unit::of(to).nanos());
+    let instant = |text: &str| match parse_instant(text) {
+        Some(local) if is_local && !has_offset(text) => {
+            let clock = DateTime::from_timestamp(local.div_euclid(SECOND).try_into().ok()?, 0)?.naive_utc();
+            Some(
+                local
+                    - Time::from(zone.offset_from_local_datetime(&clock).earliest()?.fix().local_minus_utc()) * SECOND,
+            )
+        }
+        Some(instant) => Some(instant),
+        // Only Arrow reads the name of a zone.
+        None => string_to_datetime(&zone, text)
+            .ok()
+            .map(|moment| Time::from(moment.timestamp()) * SECOND + Time::from(moment.timestamp_subsec_nanos())),
+    };
+    let read = |text: Option<&str>| i64::try_from(instant(text?)?.div_euclid(unit)).ok();
+    let ticks: Int64Array = cast(texts, &DataType::Utf8View)?.as_string_view().iter().map(read).collect();
+    Ok(timestamps(to, ticks.values().clone(), ticks.nulls().cloned()))
+}
+
+/// The first row whose value a cast has turned into NULL.
+pub fn first_lost(values: &ArrayRef, converted: &ArrayRef) -> Option<usize> {
+    if converted.logical_null_count() <= values.logical_null_count() {
+        return None;
+    }
+    let given = values.logical_nulls();
+    (0..values.len()).find(|&row| converted.is_null(row) && given.as_ref().is_none_or(|given| given.is_valid(row)))
+}
 
 pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     let (from, to) = (values.data_type(), column.data_type());
@@ -30,9 +70,7 @@ pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
         let converted = datafusion::common::nested_struct::cast_column(values, to, &strict);
         converted.map_err(|error| Error::from(error).context(format!("column {name}")))?
     } else if from.is_string() && matches!(to, DataType::Timestamp(..)) {
-        let complete = |text| with_seconds(text).map_or(Cow::Borrowed(text), Cow::Owned);
-        let texts = cast(values, &DataType::Utf8View)?;
-        cast(&texts.as_string_view().iter().map(|text| text.map(complete)).collect::<StringArray>(), to)?
+        read_timestamps(values, to)?
     } else {
         cast(values, to)?
     };
@@ -41,7 +79,11 @@ pub fn exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
         Some(row) => {
             let value = array_value_to_string(values, row)?;
             let error = Error::data(format!("column {name} is of type {to}, which cannot hold {value} exactly"));
-            Err(if from.is_numeric() { error.with_hint("round it, or declare a wider type") } else { error })
+            Err(match to {
+                _ if from.is_numeric() => error.with_hint("round it, or declare a wider type"),
+                DataType::Timestamp(..) => error.with_hint(TIMESTAMP_HINT),
+                _ => error,
+            })
         }
     }
 }
@@ -63,8 +105,8 @@ fn check_parts(values: &ArrayRef, column: &Field) -> Result<()> {
 
 /// The first row whose value the cast lost or changed.
 fn first_changed(values: &ArrayRef, converted: &ArrayRef) -> Result<Option<usize>> {
-    if converted.logical_null_count() > values.logical_null_count() {
-        return Ok((0..values.len()).find(|&row| converted.is_null(row) && values.is_valid(row)));
+    if let Some(row) = first_lost(values, converted) {
+        return Ok(Some(row));
     }
     let (from, to) = (values.data_type(), converted.data_type());
     let differing = |left: &ArrayRef, right: &ArrayRef| Ok(distinct(left, right)?.values().set_indices().next());

@@ -233,7 +233,8 @@ impl From<DataFusionError> for Error {
         let converted = match root {
             E::External(inner) => inner.downcast_ref::<Self>().cloned().unwrap_or_else(|| Self::data(inner)),
             E::ArrowError(inner, _) => Self::from_arrow(inner),
-            E::Plan(_) | E::SchemaError(..) | E::SQL(..) | E::Configuration(_) => Self::sql(root.message()),
+            E::Plan(what) => Self::from_planning(what),
+            E::SchemaError(..) | E::SQL(..) | E::Configuration(_) => Self::sql(root.message()),
             E::NotImplemented(what) => Self::sql(format!("not supported: {what}")),
             E::IoError(_) | E::ObjectStore(_) => Self::io(root.message()),
             E::ResourcesExhausted(what) => Self::limit(what),
@@ -252,6 +253,21 @@ impl From<DataFusionError> for Error {
 }
 
 impl Error {
+    /// DataFusion reports arguments of a wrong type at great length, and often as a fault of its own.
+    fn from_planning(message: &str) -> Self {
+        let parts = message.split_once("No function matches the given name and argument types '");
+        let Some((reason, (call, rest))) = parts.and_then(|(reason, rest)| Some((reason, rest.split_once("'. You")?)))
+        else {
+            return Self::sql(message);
+        };
+        let error = Self::sql(format!("there is no function {call}"));
+        if !reason.is_empty() && !reason.contains("Internal error") {
+            return error.with_hint(reason.trim_end_matches([' ', '.']));
+        }
+        let forms: Vec<_> = rest.lines().skip(2).take(8).map(str::trim).collect();
+        error.with_hint(format!("cast the arguments; its forms include {}", forms.join(", ")))
+    }
+
     fn from_arrow(error: &ArrowError) -> Self {
         match error {
             ArrowError::ExternalError(inner) => {

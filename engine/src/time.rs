@@ -96,7 +96,6 @@ pub fn instant(time: Time) -> String {
     }
 }
 
-/// A timestamp that ends at its minutes, completed so that Arrow reads it.
-pub fn with_seconds(text: &str) -> Option<String> {
-    (text.len() == "2025-01-01 10:00".len() && text.as_bytes()[13] == b':').then(|| format!("{text}:00"))
+pub fn is_utc(zone: &str) -> bool {
+    matches!(zone, "UTC" | "+00:00" | "Z" | "Etc/UTC")
 }

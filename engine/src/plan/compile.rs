@@ -16,6 +16,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::{BinaryExpr, Literal, NegativeExpr};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::guards::with_guards;
 use super::rewrite::{correct_times, moving_clock};
 use crate::error::{Error, Result};
 
@@ -91,6 +92,6 @@ impl Compiler {
                 },
             })
         });
-        Ok(checked?.data)
+        Ok(with_guards(checked?.data)?)
     }
 }

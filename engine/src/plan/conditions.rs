@@ -7,14 +7,26 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, LogicalPla
 
 use super::logical::Leaf;
 use super::rewrite::is_moving_now;
-use super::time_columns::{is_utc, plain_column};
+use super::time_columns::plain_column;
 use super::{Clock, Relation, Shape, StoredKind};
-use crate::time::{DAY, SECOND, Time};
+use crate::time::{DAY, SECOND, Time, is_utc};
 
 /// Whether `expr` uses columns, and only those of `schema`.
 pub fn is_over(expr: &Expr, schema: &DFSchema) -> bool {
     let columns = expr.column_refs();
     !columns.is_empty() && columns.iter().all(|column| schema.has_column(column))
+}
+
+/// The first operand, if `expr` compares its operands. Once types are coerced, all have the type of that one.
+pub fn compared(expr: &Expr) -> Option<&Expr> {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. }) => Some(left),
+        Expr::BinaryExpr(BinaryExpr { left, op: IsDistinctFrom | IsNotDistinctFrom, .. }) => Some(left),
+        Expr::Between(between) => Some(&between.expr),
+        Expr::InList(list) => Some(&list.expr),
+        _ => None,
+    }
 }
 
 /// Splits a join's condition into pairs of equal keys, left and right, and the rest.

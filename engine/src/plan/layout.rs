@@ -68,6 +68,12 @@ impl Planner<'_> {
     /// The Arrow type of a declared column.
     pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
         let compiler = Compiler::new(self.session, &[]);
+        let declared = &match declared {
+            ast::DataType::JSON | ast::DataType::JSONB | ast::DataType::Uuid => ast::DataType::Text,
+            ast::DataType::Blob(None) => ast::DataType::Bytea,
+            ast::DataType::Datetime(precision) => ast::DataType::Timestamp(*precision, ast::TimezoneInfo::None),
+            other => other.clone(),
+        };
         Ok(match (Binder::new(self, &compiler).data_type(declared)?, declared) {
             // Nanoseconds, DataFusion's choice, cannot hold the year 9999. A zone changes only how an instant is shown.
             (DataType::Timestamp(unit, zone), ast::DataType::Timestamp(precision, with_zone)) => {

@@ -1,11 +1,14 @@
 //! From a parsed query to a tree of operators.
 
+mod arithmetic;
 mod bind;
 mod compile;
 mod conditions;
 mod derive;
+mod guards;
 mod inflating;
 mod intervals;
+mod keys;
 mod layout;
 mod logical;
 mod lower;
@@ -21,6 +24,7 @@ mod shape;
 mod shortcuts;
 mod subqueries;
 mod time_columns;
+mod timestamps;
 pub mod walk;
 mod window_functions;
 

@@ -13,14 +13,14 @@ use datafusion::logical_expr::*;
 
 use super::Goal;
 use super::compile::Compiler;
-
-use super::intervals::compare_lengths;
+use super::intervals::{compare_lengths, order_by_length};
+use super::keys::{distinct_rows, drop_repeats};
 use super::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use super::optimize::filtered;
 use super::subqueries::{join_lateral, join_subqueries, single_row, tests_as_counts};
 use super::time_columns::column;
+use super::timestamps::{compare_with_far_literal, read_text};
 use crate::error::Error;
-use crate::time::with_seconds;
 
 const MAX_GROUPING_SETS: usize = 256;
 
@@ -35,8 +35,13 @@ pub fn before_analysis(plan: LogicalPlan, compiler: &Compiler, goal: Goal) -> Re
             let expr = if goal == Goal::OneShot { expr } else { expr.transform_data(moving_clock)? };
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
-        let aliases = &compiler.props.alias_generator;
-        Ok(Transformed::yes(match join_subqueries(join_lateral(plan.data, aliases)?, aliases)? {
+        let (mut plan, aliases) = (plan.data, &compiler.props.alias_generator);
+        if let LogicalPlan::Aggregate(Aggregate { group_expr: keys, .. })
+        | LogicalPlan::Distinct(Distinct::On(DistinctOn { on_expr: keys, .. })) = &mut plan
+        {
+            drop_repeats(keys);
+        }
+        Ok(Transformed::yes(match join_subqueries(join_lateral(plan, aliases)?, aliases)? {
             LogicalPlan::Filter(filter) => filter_before_window(filter)?,
             LogicalPlan::Join(join) if keeps_duplicates(&join) => pair_duplicates(join)?,
             LogicalPlan::Limit(limit) => limit_onto_sort(limit)?,
@@ -56,34 +61,28 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
                 Ok(correct_times(expr, &input)?.update_data(|expr| name.restore(expr)))
             })?
             .data;
-        match &plan {
-            // DataFusion's rule would drop a `DISTINCT` on the strength of keys that `UNNEST` has repeated.
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
-                Aggregate::try_new(input.clone(), keys, Vec::new()).map(LogicalPlan::Aggregate).map(Transformed::yes)
-            }
+        Ok(Transformed::yes(match plan {
+            LogicalPlan::Distinct(Distinct::All(input)) => distinct_rows(input)?,
             LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
-                [Expr::GroupingSet(sets)] => union_of_sets(aggregate, sets).map(Transformed::yes),
-                _ => Ok(Transformed::no(plan)),
+                [Expr::GroupingSet(sets)] => union_of_sets(&aggregate, sets)?,
+                _ => LogicalPlan::Aggregate(aggregate),
             },
-            _ => Ok(Transformed::no(plan)),
-        }
+            LogicalPlan::Sort(mut sort) => {
+                order_by_length(&mut sort.expr, &input);
+                LogicalPlan::Sort(sort)
+            }
+            other => other,
+        }))
     });
     Ok(rewritten?.data)
 }
 
 /// Mends how DataFusion reads and compares times. `expr` has had its types coerced.
 pub fn correct_times(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    compare_lengths(expr, schema)?.transform_data(|expr| {
-        expr.transform_up(|expr| {
-            let Expr::Cast(Cast { expr: text, field }) = &expr else { return Ok(Transformed::no(expr)) };
-            let text = text.as_literal().filter(|_| matches!(field.data_type(), DataType::Timestamp(..)));
-            Ok(match text.and_then(|text| with_seconds(text.try_as_str()??)) {
-                Some(text) => Transformed::yes(cast(lit(text), field.data_type().clone())),
-                None => Transformed::no(expr),
-            })
-        })
-    })
+    expr.transform_down_up(
+        |expr| compare_with_far_literal(expr, schema),
+        |expr| read_text(expr, schema)?.transform_data(|expr| compare_lengths(expr, schema)),
+    )
 }
 
 /// DataFusion's `now()` stands still for a whole query. This one does not.

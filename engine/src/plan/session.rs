@@ -7,6 +7,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefau
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
+use super::arithmetic::Arithmetic;
 use crate::error::Result;
 
 pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState> {
@@ -25,7 +26,7 @@ pub fn session(runtime: Arc<RuntimeEnv>, threads: usize) -> Result<SessionState>
         .with_physical_optimizer_rules(physical_rules)
         .with_config(config)
         .with_runtime_env(runtime)
-        .with_expr_planners(Defaults::default_expr_planners())
+        .with_expr_planners([Defaults::default_expr_planners(), vec![Arc::new(Arithmetic) as _]].concat())
         .with_scalar_functions(Defaults::default_scalar_functions())
         .with_higher_order_functions(Defaults::default_higher_order_functions())
         .with_aggregate_functions(Defaults::default_aggregate_functions())

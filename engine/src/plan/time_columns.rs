@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::shape::{Clock, Role, Shape};
 use crate::error::{Error, Result};
-use crate::time::Unit;
+use crate::time::{Unit, is_utc};
 
 /// The type that operators take a time of this type as. Durations are as fine as milliseconds, so it is at least that.
 pub fn working_type(data_type: &DataType) -> Option<DataType> {
@@ -63,8 +63,8 @@ pub fn column(schema: &DFSchema, index: usize) -> Expr {
     Expr::Column(Column::from(schema.qualified_field(index)))
 }
 
-pub fn is_utc(zone: &str) -> bool {
-    matches!(zone, "UTC" | "+00:00" | "Z" | "Etc/UTC")
+pub fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
+    schema.columns().into_iter().map(Expr::Column)
 }
 
 /// The column whose values `expr` gives unchanged: through aliases, and casts that keep the instant.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, LambdaFunction,
-    LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, Spanned, Visit, WindowType, visit_expressions,
+    LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, Spanned, Visit, visit_expressions,
 };
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
@@ -188,17 +188,7 @@ pub(super) fn check_functions(tree: &impl Visit) -> Result<()> {
         if function.parameters != FunctionArguments::None {
             return ControlFlow::Break(ParseError::new("a function takes one list of arguments", function.name.span()));
         }
-        if let Some(WindowType::WindowSpec(window)) = &function.over
-            && let Some(base) = &window.window_name
-        {
-            return ControlFlow::Break(extended_window(base));
-        }
         ControlFlow::Continue(())
     });
     flow.break_value().map_or(Ok(()), Err)
-}
-
-pub(super) fn extended_window(base: &sqlparser::ast::Ident) -> ParseError {
-    ParseError::new("a window that builds on another is not supported", base.span)
-        .hint(format!("write OVER {base} without parentheses, or spell the whole window out"))
 }

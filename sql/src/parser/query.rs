@@ -2,16 +2,16 @@
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    self, Cte, Distinct, Expr, GroupByExpr, Ident, LimitClause, NamedWindowDefinition, NamedWindowExpr, Offset,
-    OffsetRows, Parens, Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator,
-    TableAlias, Value, Values, WildcardAdditionalOptions, With,
+    self, Cte, Distinct, Expr, GroupByExpr, Ident, LimitClause, NamedWindowDefinition, Offset, OffsetRows, Parens,
+    Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, TableAlias, Value, Values,
+    WildcardAdditionalOptions, With,
 };
 use sqlparser::keywords::RESERVED_FOR_COLUMN_ALIAS;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
 use super::Cursor;
-use super::expr::{check_functions, extended_window};
+use super::expr::check_functions;
 use super::from::table_alias;
 use crate::ast::{Emit, Query};
 use crate::error::{ParseError, Result};
@@ -244,12 +244,7 @@ impl Cursor<'_, '_> {
                 false => self.error("this WINDOW comes too late").hint("move it before GROUP BY"),
             });
         }
-        let definition = |this: &mut Self| match this.delegate(Parser::parse_named_window)? {
-            NamedWindowDefinition(_, NamedWindowExpr::WindowSpec(ast::WindowSpec { window_name: Some(base), .. })) => {
-                Err(extended_window(&base))
-            }
-            definition => Ok(definition),
-        };
+        let definition = |this: &mut Self| this.delegate(Parser::parse_named_window);
         Ok(self.after("WINDOW", |this| this.list(definition))?.unwrap_or_default())
     }
 

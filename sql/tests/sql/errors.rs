@@ -60,7 +60,6 @@ fn nothing_is_accepted_and_dropped() {
         "FROM range(1) WITH ORDINALITY",
         "SELECT 1 INTO u",
         "SELECT f(1)(2)",
-        "SELECT f() OVER (w ORDER BY a)",
         "SELECT (SELECT 1 FROM t PREWHERE a)",
         "SELECT 1 IN (SELECT 1 FROM t FOR UPDATE)",
         "SELECT * ILIKE 'a' FROM t",

@@ -28,7 +28,7 @@ pub use convert::{Refusal, Spelling, is_readable, read_words};
 pub use exercise::exercise;
 pub use guess::word_type;
 pub use layout::{Layout, Syntax};
-pub use moment::{Order, TimeFormat, parse_instant};
+pub use moment::{Order, TimeFormat, has_offset, parse_instant};
 pub use number::Mark;
 pub use parser::{Parser, Target};
 pub use survey::Survey;

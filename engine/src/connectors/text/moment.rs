@@ -97,11 +97,19 @@ impl TimeFormat {
 
 /// Nanoseconds since 1970 of a timestamp that reads only one way.
 pub fn parse_instant(text: &str) -> Option<i128> {
-    let moment = match [Order::DayFirst, Order::MonthFirst].map(|order| spelled(text.trim().as_bytes(), order)) {
-        [Some(one), Some(other)] if one != other => return None,
-        [one, other] => one.or(other)?,
-    };
+    let text = text.trim().as_bytes();
+    let moment =
+        iso(text).or_else(|| match [Order::DayFirst, Order::MonthFirst].map(|order| spelled(text, order)) {
+            [Some(one), Some(other)] if one != other => None,
+            [one, other] => one.or(other),
+        })?;
     Some(i128::from(moment.seconds) * SECOND + i128::from(moment.nanos))
+}
+
+/// Whether a timestamp says how it stands to UTC.
+pub fn has_offset(text: &str) -> bool {
+    let rest = |order| Some(on_the_clock(text.trim().as_bytes(), order)?.1.0);
+    rest(Order::DayFirst).or_else(|| rest(Order::MonthFirst)).is_some_and(|rest| !rest.is_empty())
 }
 
 #[inline(always)]
@@ -153,10 +161,16 @@ fn clock(hour: u32, minute: u32, second: u32) -> Option<i64> {
 
 /// Any usual spelling. `order` matters only where day and month are both numbers and come before the year.
 pub fn spelled(text: &[u8], order: Order) -> Option<Moment> {
+    let (local, mut rest) = on_the_clock(text, order)?;
+    Some(Moment { seconds: local.seconds - rest.zone()?, ..local })
+}
+
+/// The date and the time of day as if they were in UTC, and what follows them.
+fn on_the_clock(text: &[u8], order: Order) -> Option<(Moment, Scanner<'_>)> {
     let mut text = Scanner(text);
     let date = text.date(order)?;
     if text.0.is_empty() {
-        return Some(Moment { seconds: date, nanos: 0, has_time: false });
+        return Some((Moment { seconds: date, nanos: 0, has_time: false }, text));
     }
     text.skip(b"Tt ,:_").then_some(())?;
     let (mut hour, minute, second) = match text.number()? {
@@ -169,7 +183,7 @@ pub fn spelled(text: &[u8], order: Order) -> Option<Moment> {
     if let Some(half) = text.word(&["am", "pm"]) {
         hour = (1..=12).contains(&hour).then_some(hour % 12 + 12 * half)?;
     }
-    Some(Moment { seconds: date + clock(hour, minute, second)? - text.zone()?, nanos, has_time: true })
+    Some((Moment { seconds: date + clock(hour, minute, second)?, nanos, has_time: true }, text))
 }
 
 /// The text that is left.

@@ -22,6 +22,7 @@ use crate::error::Error;
 use crate::plan::compile::Compiler;
 use crate::plan::conditions::is_over;
 use crate::plan::derive::shape;
+use crate::plan::keys;
 use crate::plan::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use crate::plan::subqueries::join_lateral;
 use crate::plan::time_columns::{checked_time, event_time};
@@ -80,25 +81,13 @@ pub fn named_time(time: &ast::Expr, schema: &DFSchema, sql: &mut dyn RelationPla
 }
 
 impl ClausePlanner {
-    /// Plans a relation as DataFusion does, but forgets which of its columns determine others. DataFusion would add
-    /// those to a `GROUP BY`, also where `UNNEST` has made them untrue.
+    /// Plans a relation as DataFusion does, but forgets its keys.
     fn plain_relation(&self, factor: TableFactor, sql: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
         let is_simple = matches!(factor, TableFactor::Table { .. } | TableFactor::Derived { lateral: false, .. });
         if !is_simple || self.handed_back.fetch_not(Ordering::Relaxed) {
             return Ok(RelationPlanning::Original(Box::new(factor)));
         }
-        let mut plan = sql.plan(factor)?;
-        if !plan.schema().functional_dependencies().is_empty() {
-            let independent = plan
-                .schema()
-                .as_ref()
-                .clone()
-                .with_functional_dependencies(datafusion::common::FunctionalDependencies::empty())?;
-            plan = LogicalPlan::Projection(datafusion::logical_expr::Projection::new_from_schema(
-                Arc::new(plan),
-                Arc::new(independent),
-            ));
-        }
+        let plan = keys::forget(sql.plan(factor)?)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 

@@ -15,6 +15,7 @@ use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPl
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
 use datafusion::sql::planner::SqlToRel;
 
+use super::clashes::{SAME_NAME, SPELLED_OUT, spelled_out};
 use super::names::Names;
 use super::{Resolved, leaf};
 use crate::error::Error;
@@ -91,7 +92,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.session.scalar_functions().get(name).cloned()
+        self.session.scalar_functions().get(name).cloned().or_else(|| (name == SPELLED_OUT).then(spelled_out))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -153,7 +154,7 @@ pub fn located(error: DataFusionError, names: &Names) -> Error {
                 .at(names.first_use(&field.name, field.spans.first()))
         }
         SchemaError::DuplicateUnqualifiedField { name } | SchemaError::DuplicateQualifiedField { name, .. } => {
-            Error::sql(format!("two columns would be named {name}")).with_hint("give one, or its relation, an alias")
+            Error::sql(format!("{SAME_NAME} {name}")).with_hint("give one, or its relation, an alias")
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, Ident, SelectItem, Visit, Visitor, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, Ident, SelectItem, VisitMut, VisitorMut};
 use tailrace_sql::{Clause, Query, marker};
 
 use super::names::{Names, normalized};
+use super::scope::has_aggregate;
 use super::visit;
 use crate::error::{Error, Result};
 use crate::plan::logical::{WINDOW_END, WINDOW_START};
-use crate::plan::walk;
 
 pub fn group_by_windows(query: &mut Query, session: &SessionState, names: &Names) -> Result<()> {
     let windows: Vec<bool> = query.clauses.iter().map(|clause| matches!(clause, Clause::Window { .. })).collect();
@@ -27,46 +27,8 @@ struct Grouper<'a> {
     names: &'a Names,
 }
 
-/// Stops at the first aggregate that is not in a subquery.
-struct FindAggregate<'a> {
-    session: &'a SessionState,
-    depth: usize,
-}
-
-impl Visitor for FindAggregate<'_> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        if self.depth == 0 && is_aggregate(self.session, expr) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    }
-}
-
-pub(super) fn is_aggregate(session: &SessionState, expr: &Expr) -> bool {
-    let Expr::Function(function @ ast::Function { over: None, .. }) = expr else { return false };
-    let name = function.name.0.last().and_then(|part| part.as_ident());
-    name.is_some_and(|name| session.aggregate_functions().contains_key(&normalized(name)))
-}
-
-pub(super) fn has_aggregate(session: &SessionState, part: &impl Visit) -> bool {
-    walk::read(part, &mut FindAggregate { session, depth: 0 }).is_break()
-}
-
 impl Grouper<'_> {
-    fn has_aggregate(&self, part: &impl Visit) -> bool {
+    fn has_aggregate(&self, part: &(impl VisitMut + Clone)) -> bool {
         has_aggregate(self.session, part)
     }
 

@@ -52,7 +52,7 @@ fn flatten<'a>(item: &'a mut ast::TableWithJoins, relations: &mut Vec<&'a mut Ta
     }
 }
 
-fn relations(select: &mut ast::Select) -> (Vec<&mut TableFactor>, Vec<usize>) {
+pub fn relations(select: &mut ast::Select) -> (Vec<&mut TableFactor>, Vec<usize>) {
     let (mut relations, mut markers) = (Vec::new(), Vec::new());
     select.from.iter_mut().for_each(|item| flatten(item, &mut relations, &mut markers));
     (relations, markers)

@@ -1,11 +1,15 @@
 //! From a syntax tree to a logical plan: resolves relations, views and names around DataFusion's `SqlToRel`.
 
 mod call;
+mod clashes;
 mod clauses;
 mod context;
 mod grouping;
 mod hidden;
+mod named_windows;
 mod names;
+mod respell;
+mod scope;
 mod select_list;
 mod using;
 
@@ -138,23 +142,44 @@ impl<'a> Binder<'a> {
     }
 
     pub fn query(&self, query: &Query) -> Result<Resolved> {
+        let (prepared, found) = self.find_relations(query)?;
+        match self.plan(prepared, found, false) {
+            Err(error) if clashes::is_clash(&error) => {
+                let (prepared, found) = self.find_relations(query)?;
+                self.plan(prepared, found, true)
+            }
+            planned => planned,
+        }
+    }
+
+    fn find_relations(&self, query: &Query) -> Result<(Query, HashMap<String, Resolved>)> {
         let mut query = query.clone();
         let mut relations = Relations { binder: self, scopes: Vec::new(), found: HashMap::new() };
         let _ = relations.pre_visit_query(&mut query.body);
         visit(&mut query, &mut relations)?;
-        let mut found: Vec<_> = relations.found.iter().collect();
+        Ok((query, relations.found))
+    }
+
+    fn plan(&self, mut query: Query, relations: HashMap<String, Resolved>, has_clash: bool) -> Result<Resolved> {
+        let session = self.planner.session;
+        visit(&mut query, &mut respell::Respeller)?;
+        named_windows::write_out(&mut query, session)?;
+        let mut found: Vec<_> = relations.iter().collect();
         found.sort_by_key(|(name, _)| *name);
 
         let mut names = Names::default();
         for (name, resolved) in &found {
             names.add_relation(name, &resolved.spelled, resolved.plan.schema().fields());
         }
-        names.fold(&mut query, self.planner.session)?;
+        names.fold(&mut query, session)?;
         let hidden = found.iter().flat_map(|(_, resolved)| resolved.hidden.iter().cloned());
         let shown = hidden::show(&mut query, hidden, &names)?;
-        grouping::group_by_windows(&mut query, self.planner.session, &names)?;
-        select_list::add_aliases(&mut query, self.planner.session)?;
-        let mut merging = using::Marker { first: query.clauses.len() + shown.len(), joins: Vec::new() };
+        grouping::group_by_windows(&mut query, session, &names)?;
+        if has_clash {
+            visit(&mut query, &mut clashes::Separator)?;
+        }
+        select_list::add_aliases(&mut query, session)?;
+        let mut merging = using::Marker { session, first: query.clauses.len() + shown.len(), joins: Vec::new() };
         visit(&mut query, &mut merging)?;
 
         let Query { body, clauses, span, .. } = query;
@@ -167,7 +192,7 @@ impl<'a> Binder<'a> {
             operators,
             handed_back: false.into(),
         };
-        let context = Context::new(self.planner, relations.found, Some(Arc::new(clauses)));
+        let context = Context::new(self.planner, relations, Some(Arc::new(clauses)));
         let plan =
             context.sql().sql_statement_to_plan_with_context(ast::Statement::Query(body), &mut self.planner_context());
         let plan = plan.and_then(using::untagged);
@@ -251,6 +276,7 @@ impl<'a> Binder<'a> {
             let qualifier = Some(TableReference::bare(*name));
             fields.extend(folded_schema(schema).fields().iter().map(|field| (qualifier.clone(), field.clone())));
         }
+        walk::edit(&mut expr, &mut respell::Respeller).break_value().map_or(Ok(()), Err)?;
         names.fold_expr(&mut expr, self.planner.session)?;
         let schema = DFSchema::new_with_metadata(fields, Default::default())?;
         let (span, context) = (expr.span(), Context::new(self.planner, HashMap::new(), None));

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tailrace_sql::{Clause, JoinOn, Query, Span};
 
+use super::scope::{call, function_name};
 use super::visit;
 use crate::error::{Error, Result};
 use crate::plan::walk;
@@ -203,21 +204,7 @@ impl VisitorMut for Declarations<'_> {
 /// DataFusion sees no outer column between square brackets, but does in the call that they stand for.
 fn list_as_call(expr: &mut Expr) {
     let Expr::Array(list) = expr else { return };
-    let args = list.elem.drain(..).map(|item| ast::FunctionArg::Unnamed(item.into())).collect();
-    *expr = Expr::Function(ast::Function {
-        name: Ident::new("make_array").into(),
-        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: vec![],
-        }),
-        parameters: ast::FunctionArguments::None,
-        uses_odbc_syntax: false,
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    });
+    *expr = call(Ident::new("make_array"), std::mem::take(&mut list.elem));
 }
 
 /// The second pass: references to columns and functions.
@@ -226,7 +213,7 @@ struct Uses<'a>(&'a mut Names, &'a SessionState);
 impl Uses<'_> {
     /// `SqlToRel` drops these from a call of a scalar function without a word.
     fn check_function(&self, function: &ast::Function) -> Result<()> {
-        let Some(name) = function.name.0.last().and_then(|part| part.as_ident()).map(normalized) else { return Ok(()) };
+        let Some(name) = function_name(function) else { return Ok(()) };
         let has_clauses = matches!(&function.args, ast::FunctionArguments::List(list)
             if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
         let modified = has_clauses || function.filter.is_some() || function.null_treatment.is_some();

@@ -1,15 +1,20 @@
-//! Gives aliases to the items of a `SELECT` that DataFusion needs them for: those that it would give one name, and
-//! computed ones that `ORDER BY` finds by position after an aggregate.
+//! Makes `HAVING`, `QUALIFY` and `ORDER BY` find what they mean among the items of a `SELECT`.
+//!
+//! In `sum(n) AS n`, an alias has the name of a column. Inside an aggregate or after a qualifier the column is meant,
+//! and elsewhere the alias. DataFusion chooses by other rules.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, Ident, OrderByKind, SelectItem, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, GroupByExpr, Ident, OrderByKind, SelectItem, TableFactor, Value, VisitorMut,
+};
 use tailrace_sql::Query;
 
-use super::grouping::{has_aggregate, is_aggregate};
+use super::hidden::relations;
 use super::names::normalized;
+use super::scope::{each_own, has_aggregate, is_aggregate};
 use super::visit;
 use crate::error::{Error, Result};
 
@@ -24,41 +29,20 @@ fn position(expr: &Expr) -> Option<usize> {
     number.parse::<usize>().ok()?.checked_sub(1)
 }
 
-/// DataFusion names a cast as it names what is cast.
-fn uncast(expr: &Expr) -> &Expr {
+/// The name of a column, and whether it has a qualifier.
+fn column_name(expr: &Expr) -> Option<(String, bool)> {
     match expr {
-        Expr::Cast { expr, .. } | Expr::Nested(expr) => uncast(expr),
-        _ => expr,
+        Expr::Identifier(column) => Some((normalized(column), false)),
+        Expr::CompoundIdentifier(parts) => Some((normalized(parts.last()?), true)),
+        _ => None,
     }
 }
 
-fn name_repeats(items: &mut [SelectItem]) {
-    let has_all = items.iter().any(
-        |item| matches!(item, SelectItem::Wildcard(options) if *options == ast::WildcardAdditionalOptions::default()),
-    );
-    let unnamed = items.iter_mut().filter_map(|item| match item {
-        SelectItem::UnnamedExpr(expr) => Some((expr.clone(), item)),
+fn aliased(items: &[SelectItem]) -> impl Iterator<Item = (&Ident, &Expr)> {
+    items.iter().filter_map(|item| match item {
+        SelectItem::ExprWithAlias { expr, alias } => Some((alias, expr)),
         _ => None,
-    });
-    // An item without a cast has the first claim to its name.
-    let (plain, cast): (Vec<_>, Vec<_>) = unnamed.partition(|(expr, _)| uncast(expr) == expr);
-    let (mut uses, mut aliases) = (HashMap::new(), HashMap::new());
-    for (expr, item) in plain.into_iter().chain(cast) {
-        let is_column = matches!(uncast(&expr), Expr::Identifier(_));
-        let uses = uses.entry(uncast(&expr).to_string()).or_insert(usize::from(has_all && is_column));
-        *uses += 1;
-        if *uses > 1 {
-            let name = match &expr {
-                Expr::Identifier(column) => normalized(column),
-                Expr::CompoundIdentifier(parts) => parts.last().map(normalized).unwrap_or_default(),
-                other => other.to_string(),
-            };
-            let repeats = aliases.entry(name.clone()).or_insert(usize::from(uncast(&expr) == &expr));
-            let alias = Ident::with_quote('"', if *repeats == 0 { name } else { format!("{name}_{repeats}") });
-            *repeats += 1;
-            *item = SelectItem::ExprWithAlias { expr, alias };
-        }
-    }
+    })
 }
 
 /// DataFusion takes `ORDER BY ALL` only where all are plain columns.
@@ -75,7 +59,7 @@ fn spell_out_all(order: &mut OrderByKind, items: &[SelectItem]) {
 impl Namer<'_> {
     /// Whether the item at `index` is computed from the output of the aggregate, and not just one of its columns.
     fn is_computed(&self, select: &ast::Select, index: usize, expr: &Expr) -> bool {
-        if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) || is_aggregate(self.0, expr) {
+        if column_name(expr).is_some() || is_aggregate(self.0, expr) {
             return false;
         }
         match &select.group_by {
@@ -84,13 +68,89 @@ impl Namer<'_> {
             GroupByExpr::Expressions(keys, _) => !keys.iter().any(|key| key == expr || position(key) == Some(index)),
         }
     }
+
+    fn columns_in(&self, part: &mut impl ast::VisitMut) -> HashSet<String> {
+        let mut columns = HashSet::new();
+        each_own(self.0, part, |expr, _| columns.extend(column_name(expr).map(|(name, _)| name)));
+        columns
+    }
+
+    fn resolve_conditions(&self, select: &mut ast::Select) {
+        let mut shadowing: HashMap<_, _> =
+            aliased(&select.projection).map(|(alias, expr)| (normalized(alias), expr.clone())).collect();
+        shadowing.retain(|alias, expr| column_name(expr).is_none() && self.columns_in(expr).contains(alias));
+        if shadowing.is_empty() {
+            return;
+        }
+        let keys = self.columns_in(&mut select.group_by);
+        let put_item = |expr: &mut Expr, in_aggregate: bool| {
+            if let Some((name, false)) = column_name(expr)
+                && let Some(item) = shadowing.get(&name)
+                && !in_aggregate
+                && !keys.contains(&name)
+                && has_aggregate(self.0, item)
+            {
+                *expr = Expr::Nested(Box::new(item.clone()));
+            }
+        };
+        each_own(self.0, &mut select.having, put_item);
+        each_own(self.0, &mut select.qualify, put_item);
+        // DataFusion takes a column for an alias unless its relation has a name.
+        for (index, relation) in relations(select).0.into_iter().enumerate() {
+            if let TableFactor::Derived { alias: alias @ None, .. } = relation {
+                let name = Ident::new(format!("subquery_{}", index + 1));
+                *alias = Some(ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+            }
+        }
+    }
+
+    /// Whether `key` of an `ORDER BY` can be computed in the select list, and DataFusion cannot compute it later.
+    fn belongs_in_list(&self, key: &mut Expr, aliases: &HashSet<String>) -> bool {
+        let (mut is_needed, mut uses_alias) = (false, false);
+        each_own(self.0, key, |expr, in_aggregate| match column_name(expr) {
+            Some((name, is_qualified)) if aliases.contains(&name) => {
+                is_needed |= is_qualified || in_aggregate;
+                uses_alias |= !is_qualified && !in_aggregate;
+            }
+            _ => is_needed |= matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. }),
+        });
+        is_needed && !uses_alias
+    }
+
+    /// Gives the names of the items that it has added to the select list.
+    fn resolve_order(&self, select: &mut ast::Select, keys: &mut [ast::OrderByExpr]) -> Vec<Ident> {
+        let aliases: HashSet<_> = aliased(&select.projection).map(|(alias, _)| normalized(alias)).collect();
+        let mut added = Vec::new();
+        for ast::OrderByExpr { expr: key, .. } in keys {
+            if let Some(index) = position(key)
+                && let Some(SelectItem::UnnamedExpr(expr)) = select.projection.get(index)
+                && self.is_computed(select, index, expr)
+            {
+                let alias = Ident::with_quote('"', expr.to_string());
+                select.projection[index] = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+            } else if self.belongs_in_list(key, &aliases) {
+                let selected = aliased(&select.projection).find(|(_, expr)| **expr == *key).map(|item| item.0.clone());
+                if let Some(alias) = selected {
+                    *key = Expr::Identifier(alias);
+                } else if select.distinct.is_none() {
+                    let alias = Ident::with_quote('"', format!("#order {}", added.len()));
+                    let expr = std::mem::replace(key, Expr::Identifier(alias.clone()));
+                    select.projection.push(SelectItem::ExprWithAlias { expr, alias: alias.clone() });
+                    added.push(alias);
+                }
+            }
+        }
+        added
+    }
 }
 
 impl VisitorMut for Namer<'_> {
     type Break = Error;
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        name_repeats(&mut select.projection);
+        if select.having.is_some() || select.qualify.is_some() {
+            self.resolve_conditions(select);
+        }
         ControlFlow::Continue(())
     }
 
@@ -99,15 +159,12 @@ impl VisitorMut for Namer<'_> {
             return ControlFlow::Continue(());
         };
         spell_out_all(&mut order.kind, &select.projection);
-        if let OrderByKind::Expressions(keys) = &order.kind {
-            for index in keys.iter().filter_map(|key| position(&key.expr)) {
-                if let Some(SelectItem::UnnamedExpr(expr)) = select.projection.get(index)
-                    && self.is_computed(select, index, expr)
-                {
-                    let alias = Ident::with_quote('"', expr.to_string());
-                    select.projection[index] = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-                }
-            }
+        let OrderByKind::Expressions(keys) = &mut order.kind else { return ControlFlow::Continue(()) };
+        let added = self.resolve_order(select, keys);
+        if !added.is_empty() {
+            let excluded = ast::ExcludeSelectItem::Multiple(added.into_iter().map(Into::into).collect());
+            let others = ast::WildcardAdditionalOptions { opt_exclude: Some(excluded), ..Default::default() };
+            query.pipe_operators.insert(0, ast::PipeOperator::Select { exprs: vec![SelectItem::Wildcard(others)] });
         }
         ControlFlow::Continue(())
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, JoinConstraint, NullEquality, TableReference};
+use datafusion::execution::SessionState;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident};
@@ -17,8 +18,8 @@ use tailrace_sql::marker;
 
 use super::clauses::Result;
 use super::names::normalized;
+use super::scope::each_own;
 use crate::error::Error;
-use crate::plan::walk;
 
 /// Begins the qualifier of a merged column. Of the columns that share a name, `*` shows the one that sorts first.
 const MERGED: &str = "!using";
@@ -106,12 +107,13 @@ pub fn untagged(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// Puts markers, numbered from `first`, in the place of such joins.
-pub struct Marker {
+pub struct Marker<'a> {
+    pub session: &'a SessionState,
     pub first: usize,
     pub joins: Vec<Merging>,
 }
 
-impl Marker {
+impl Marker<'_> {
     /// Notes the names that the marked joins of `item` merge.
     fn merged_in(&self, item: &TableWithJoins, numbers: &mut HashMap<String, usize>) {
         for factor in [&item.relation].into_iter().chain(item.joins.iter().map(|join| &join.relation)) {
@@ -138,49 +140,24 @@ impl Marker {
     }
 }
 
-/// Qualifies bare names of merged columns, which DataFusion finds ambiguous in `WHERE`. Subqueries have their own.
-struct Qualifier {
-    /// Each name, with the number of the last join that merges it.
-    numbers: HashMap<String, usize>,
-    depth: usize,
-}
-
-impl VisitorMut for Qualifier {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        if let (ast::Expr::Identifier(name), 0) = (&*expr, self.depth)
-            && let Some(number) = self.numbers.get(&normalized(name))
-        {
-            let qualifier = ast::Ident::with_quote_and_span('"', name.span, format!("{MERGED}{number}"));
-            *expr = ast::Expr::CompoundIdentifier(vec![qualifier, name.clone()]);
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-impl VisitorMut for Marker {
+impl VisitorMut for Marker<'_> {
     type Break = Error;
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        let mut qualifier = Qualifier { numbers: HashMap::new(), depth: 0 };
+        let mut numbers = HashMap::new();
         for item in &mut select.from {
             self.mark(item);
-            self.merged_in(item, &mut qualifier.numbers);
+            self.merged_in(item, &mut numbers);
         }
-        if !qualifier.numbers.is_empty() {
-            let _ = walk::edit(&mut select.selection, &mut qualifier);
-        }
+        // In `WHERE`, DataFusion finds the bare name of a merged column ambiguous.
+        each_own(self.session, &mut select.selection, |expr, _| {
+            if let ast::Expr::Identifier(name) = &*expr
+                && let Some(number) = numbers.get(&normalized(name))
+            {
+                let qualifier = ast::Ident::with_quote_and_span('"', name.span, format!("{MERGED}{number}"));
+                *expr = ast::Expr::CompoundIdentifier(vec![qualifier, name.clone()]);
+            }
+        });
         ControlFlow::Continue(())
     }
 

@@ -8,7 +8,9 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr};
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use tailrace_sql::{Length, WindowKind};
 
-use super::relation::{EventOrder, Planning, Rel, Selection, by_watermark, keyed_by, listed, name_at};
+use super::arrival::EventOrder;
+use super::relation::{Rel, Selection, keyed_by, listed, name_at};
+use super::stateful::{Planning, by_watermark};
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::Emit;

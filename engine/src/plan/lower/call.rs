@@ -2,7 +2,9 @@
 
 use datafusion::logical_expr::LogicalPlan;
 
-use super::relation::{EventOrder, Planning, Rel, Selection, hash, keyed_by};
+use super::arrival::EventOrder;
+use super::relation::{Rel, Selection, hash, keyed_by};
+use super::stateful::Planning;
 use super::{Lowering, Need};
 use crate::error::Result;
 use crate::operators::Emit;

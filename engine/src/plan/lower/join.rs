@@ -8,7 +8,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, LogicalPlan};
 
 use super::leaf::mark_looked_up;
-use super::relation::{Planning, Rel, Selection, keyed_by, listed};
+use super::relation::{Rel, Selection, keyed_by, listed};
+use super::stateful::Planning;
 use super::{Lowering, Need, outside};
 use crate::error::{Error, Result};
 use crate::operators::Emit;

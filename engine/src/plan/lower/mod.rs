@@ -1,6 +1,7 @@
 //! Chooses an incremental operator for each logical node, and computes only the columns that are needed above it.
 
 mod aggregate;
+mod arrival;
 mod call;
 mod join;
 mod leaf;
@@ -10,6 +11,7 @@ mod rank;
 mod relation;
 mod root;
 mod rowwise;
+mod stateful;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

@@ -7,7 +7,9 @@ use datafusion::common::Column;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::relation::{EventOrder, Planning, Rel, Selection, keyed_by, listed, name_at};
+use super::arrival::EventOrder;
+use super::relation::{Rel, Selection, keyed_by, listed, name_at};
+use super::stateful::Planning;
 use super::{Lowering, Need};
 use crate::error::Result;
 use crate::operators::Emit;

@@ -6,7 +6,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, FetchType, Filter, Limit, LogicalPlan, SkipType, SortExpr};
 
-use super::relation::{Planning, Rel, Selection, extended, keyed_by, listed, name_at};
+use super::relation::{Rel, Selection, extended, keyed_by, listed, name_at};
+use super::stateful::Planning;
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::rank::{RankSpec, Ranking};

@@ -1,7 +1,4 @@
-//! A lowered relation, and the steps that every operator's lowering is made of.
-//!
-//! What an operator means is hashed from the lineage of the rows and columns that it reads, not from the nodes
-//! beneath it. So its state survives edits to other parts of the query.
+//! A lowered relation, the lineage of its rows and columns, and the selection of columns from it.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -10,21 +7,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::logical_expr::{Expr, SortExpr};
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::{Lowering, Need};
+use super::Lowering;
 use crate::error::{Error, Result};
-use crate::operators::number::NumberSpec;
-use crate::operators::project::{DropLate, ForgetWatermarks, Project};
-use crate::operators::reorder::ReorderSpec;
-use crate::operators::{OperatorSpec, Transform};
-use crate::plan::derive::{shape, watermark};
+use crate::operators::Transform;
+use crate::operators::project::{ForgetWatermarks, Project};
 use crate::plan::shortcuts::with_shortcuts;
-use crate::plan::time_columns::{clock_expr, column};
-use crate::plan::{Bound, Clock, Kind, Node, Stateful};
+use crate::plan::time_columns::column;
+use crate::plan::{Bound, Clock, Kind, Node};
 use crate::state::SortKey;
-use crate::time::Time;
 
 /// Stable across runs and versions, as snapshots keep it.
 pub fn hash(text: impl Display) -> u64 {
@@ -217,48 +210,6 @@ impl Selection {
     }
 }
 
-/// A stateful operator that is about to join the plan.
-pub struct Planning {
-    pub spec: Arc<dyn OperatorSpec>,
-    pub inputs: Vec<Rel>,
-    pub watermarks: Vec<Bound>,
-    pub bounds: Vec<Bound>,
-    /// All that its state means, besides the rows of its inputs.
-    pub meaning: String,
-    pub alias: Option<String>,
-    pub detail: String,
-    pub bounded_by: Option<String>,
-    pub changes: Option<Error>,
-}
-
-impl Planning {
-    /// An operator that keeps all columns of its inputs, with the bounds of the first and no watermarks.
-    pub fn new(spec: impl OperatorSpec + 'static, inputs: Vec<Rel>, meaning: impl Display, detail: String) -> Self {
-        let columns: Vec<_> = inputs.iter().map(|input| &input.lineage).collect();
-        Self {
-            spec: Arc::new(spec),
-            watermarks: Vec::new(),
-            bounds: inputs[0].same_bounds(0),
-            meaning: format!("{meaning} {columns:?}"),
-            alias: None,
-            detail,
-            bounded_by: None,
-            changes: None,
-            inputs,
-        }
-    }
-
-    /// Its keys are freed when `closing` passes, or else when the input ends.
-    pub fn closing(self, closing: Option<&Clock>) -> Self {
-        let bound = Bound::Input { input: 0, index: closing.map_or(0, |clock| clock.bound) };
-        Self { watermarks: vec![bound], bounded_by: closing.and_then(by_watermark).or(self.bounded_by), ..self }
-    }
-}
-
-pub fn by_watermark(clock: &Clock) -> Option<String> {
-    clock.ticking.then(|| "the watermark".to_string())
-}
-
 /// The optimiser has turned into joins all the subqueries that it can.
 pub fn check_no_subquery(expr: &Expr) -> Result<()> {
     use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery};
@@ -313,97 +264,4 @@ impl Lowering<'_> {
         let node = Arc::new(Node { kind, inputs: vec![input.node], schema, changing, bounds, meaning: input.rows });
         Ok(Rel { node, schema: named, lineage, ..input })
     }
-
-    /// Adds a stateful operator, whose output's columns get `names`.
-    pub(super) fn add(&mut self, operator: Planning, names: impl IntoIterator<Item = Option<Column>>) -> Result<Rel> {
-        let Planning { spec, inputs, watermarks, bounds, meaning, alias, detail, bounded_by, changes } = operator;
-        // An operator says here what it cannot do.
-        spec.create(&vec![crate::time::START; watermarks.len()])?;
-        let rows: Vec<_> = inputs.iter().map(|input| (input.rows, input.changing())).collect();
-        let meaning = hash(format_args!("{} {meaning} {rows:?} {}", spec.name(), changes.is_some()));
-        let safe = |alias: String| alias.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        let stem = alias.map_or_else(|| format!("{}_{:06x}", spec.name(), meaning >> 40), safe);
-        let mut candidates = (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}_{n}") });
-        let id = candidates.find(|id| self.ids.insert(id.clone())).unwrap_or_default();
-        let (schema, bound_count) = (spec.schema(), bounds.len());
-        let node = Node {
-            kind: Kind::Stateful(Stateful { spec, id, watermarks, detail, bounded_by }),
-            inputs: inputs.into_iter().map(|input| input.node).collect(),
-            schema: schema.clone(),
-            changing: changes.is_some(),
-            bounds,
-            meaning,
-        };
-        Ok(Rel {
-            node: Arc::new(node),
-            schema: named(&schema, names)?,
-            rows: meaning,
-            lineage: (0..schema.fields().len()).map(|index| hash(format_args!("{meaning} {index}"))).collect(),
-            bounds: bound_count,
-            changes,
-        })
-    }
-
-    /// Lowers `plan`, and gives what orders its rows as they count as arriving. With `numbered` false, rows that do
-    /// come in that order get nothing.
-    pub(super) fn with_arrival(&mut self, plan: &LogicalPlan, need: Need, numbered: bool) -> Result<(Rel, Vec<Expr>)> {
-        let (shape, schema) = (shape(plan)?, plan.schema());
-        if !shape.ordered {
-            let time = shape.clocks.first().map(|clock| clock_expr(clock, schema)).transpose()?;
-            let columns = (0..schema.fields().len()).map(|index| column(schema, index));
-            return Ok((self.lower(plan, &Need::all(schema, need.emit))?, time.into_iter().chain(columns).collect()));
-        }
-        let input = self.lower(plan, &need)?;
-        if !numbered || input.changing() {
-            return Ok((input, Vec::new()));
-        }
-        let (names, rows, mut lineage) = (input.names(), input.rows, input.lineage.clone());
-        let spec = NumberSpec { schema: extended(&input.node.schema, "_arrival", DataType::Int64) };
-        let numbering = Planning::new(spec, vec![input], "", "numbers the rows, to break ties".into());
-        let numbering = Planning { meaning: String::new(), bounded_by: Some("being one number".into()), ..numbering };
-        let numbered = self.add(numbering, names)?;
-        lineage.push(numbered.rows);
-        let arrival = column(&numbered.schema, lineage.len() - 1);
-        Ok((Rel { rows, lineage, ..numbered }, vec![arrival]))
-    }
-
-    /// Sorts `input` by its column `time`, whose clock that is, and leaves out its late rows.
-    pub(super) fn reorder(&mut self, input: Rel, order: EventOrder<'_>) -> Result<Rel> {
-        let EventOrder { time, clock, grace, then_by, keep_timeless } = order;
-        self.wait_for(clock)?;
-        let input = input.judged_by(clock)?;
-        let (names, lineage) = (input.names(), input.lineage.clone());
-        let further: Vec<_> = then_by.iter().map(|key| (lineage[key.column], key.options.to_string())).collect();
-        let order = format!("{} {further:?} {grace} {keep_timeless}", lineage[time]);
-        let (rows, schema) = (hash(format_args!("{} {order}", input.rows)), input.node.schema.clone());
-        let detail = format!("sorts by {}", schema.field(time).name());
-        let input = match grace {
-            0 => input,
-            _ => input.through(DropLate { time, grace }, schema.clone(), "grace")?,
-        };
-        let sorting = Planning::new(ReorderSpec { schema, time, then_by, keep_timeless }, vec![input], order, detail);
-        let sorting =
-            Planning { watermarks: vec![watermark(clock, 0, grace)], bounded_by: by_watermark(clock), ..sorting };
-        Ok(Rel { rows, lineage, ..self.add(sorting, names)? })
-    }
-
-    /// `plan` by event time and then its remaining columns, if it comes in no order and shows an event time.
-    pub(super) fn sorted(&mut self, plan: &LogicalPlan, need: &Need) -> Result<Option<Rel>> {
-        let shape = shape(plan)?;
-        let Some(clock) = shape.sorting_clock() else { return Ok(None) };
-        let (input, order) = self.with_arrival(plan, Need::new(crate::operators::Emit::Final), false)?;
-        let input = input.must_grow("an operator that depends on the order of arrival")?;
-        let mut selection = Selection::of(plan.schema(), &need.columns);
-        let (time, then_by) = (selection.add(&order[0]), selection.add_ascending(&order[1..]));
-        let input = self.select(input, &selection.exprs)?;
-        self.reorder(input, EventOrder { time, clock, grace: 0, then_by, keep_timeless: true }).map(Some)
-    }
-}
-
-pub struct EventOrder<'a> {
-    pub time: usize,
-    pub clock: &'a Clock,
-    pub grace: Time,
-    pub then_by: Vec<SortKey>,
-    pub keep_timeless: bool,
 }

@@ -7,8 +7,9 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, Sort};
 
+use super::arrival::EventOrder;
 use super::rank::{Ranked, range_of};
-use super::relation::{EventOrder, Rel, Selection, hash};
+use super::relation::{Rel, Selection, hash};
 use super::{Lowering, Need};
 use crate::error::{Error, Result};
 use crate::operators::Emit;
@@ -88,6 +89,12 @@ fn outermost_sort(plan: &LogicalPlan) -> Option<(&Sort, Vec<Expr>)> {
         LogicalPlan::Sort(sort) => Some((sort, plan.schema().columns().into_iter().map(Expr::Column).collect())),
         LogicalPlan::Projection(projection) => match &*projection.input {
             LogicalPlan::Sort(sort) => Some((sort, projection.expr.clone())),
+            inner @ LogicalPlan::Projection(_) => {
+                let (sort, selected) = outermost_sort(inner)?;
+                let pick =
+                    |expr: &Expr| Some(selected[inner.schema().maybe_index_of_column(expr.try_as_col()?)?].clone());
+                Some((sort, projection.expr.iter().map(pick).collect::<Option<_>>()?))
+            }
             _ => None,
         },
         _ => None,

@@ -11,7 +11,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, Projection, Union};
 use tailrace_sql::WindowKind;
 
-use super::relation::{Planning, Rel, Selection, extended, hash, listed, name_at, named};
+use super::relation::{Rel, Selection, extended, hash, listed, name_at, named};
+use super::stateful::Planning;
 use super::{Lowering, Need, always_changes};
 use crate::error::{Error, Result};
 use crate::operators::Emit;
@@ -21,6 +22,7 @@ use crate::operators::unnest::Unnest;
 use crate::operators::window::Label;
 use crate::plan::conditions::age_limit;
 use crate::plan::derive::{derive, shape, time_windows};
+use crate::plan::guards::as_condition;
 use crate::plan::logical::{Clause, Streaming};
 use crate::plan::shortcuts::with_shortcuts;
 use crate::plan::time_columns::column;
@@ -158,7 +160,8 @@ impl Lowering<'_> {
     /// The rows of `input` that satisfy all `conjuncts`, with at least the columns `kept`.
     pub(super) fn keep_rows(&mut self, input: Rel, conjuncts: Vec<Expr>, kept: &[Expr]) -> Result<Rel> {
         let Some(predicate) = conjunction(conjuncts) else { return Ok(input) };
-        let compiled = with_shortcuts(self.compile(&predicate, &input.schema, input.changing())?, &input.node.schema)?;
+        let compiled = as_condition(self.compile(&predicate, &input.schema, input.changing())?);
+        let compiled = with_shortcuts(compiled, &input.node.schema)?;
         let positions = kept.iter().filter_map(Expr::try_as_col).map(|column| input.schema.index_of_column(column));
         let positions = positions.collect::<Result<Vec<_>, _>>()?;
         let (chosen_by, schema) = (input.lineage_of(&predicate)?, Arc::new(input.node.schema.project(&positions)?));

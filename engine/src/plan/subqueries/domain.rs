@@ -13,7 +13,7 @@ use datafusion::logical_expr::*;
 use super::outer::outer_columns;
 use crate::error::Error;
 use crate::plan::optimize::filtered;
-use crate::plan::time_columns::column;
+use crate::plan::time_columns::{column, columns_of};
 
 /// The outer values for which a subquery is wanted.
 pub struct Domain {
@@ -33,11 +33,7 @@ pub fn all_same(left: impl IntoIterator<Item = Expr>, right: Vec<Expr>) -> impl 
     left.into_iter().zip(right).map(|(left, right)| binary_expr(left, Operator::IsNotDistinctFrom, right))
 }
 
-fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
-    schema.columns().into_iter().map(Expr::Column)
-}
-
-fn projected(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+pub fn projected(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     Projection::try_new(exprs.into_iter().collect(), Arc::new(input)).map(LogicalPlan::Projection)
 }
 

@@ -8,7 +8,6 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::*;
 
 use super::outer::outer_columns;
@@ -53,24 +52,35 @@ pub fn at_most_one_row(plan: &LogicalPlan) -> Result<LogicalPlan> {
         .build()
 }
 
-/// Rewrites `EXISTS` and `IN` as counts where DataFusion cannot plan them: outside a filter, and where `NOT IN` must
-/// tell NULL from false but is not a plain anti join.
+/// Rewrites `EXISTS` and `IN` as counts where DataFusion cannot plan them: outside a filter, and where `IN` must tell
+/// NULL from false but is not a plain anti join.
 pub fn tests_as_counts(expr: Expr, input: &DFSchema, in_filter: bool) -> Result<Transformed<Expr>> {
-    let rewrite = |expr: Expr| {
-        expr.transform_up(|expr| match &expr {
-            Expr::Exists(_) | Expr::SetComparison(_) if !in_filter => as_values(expr, input).map(Transformed::yes),
-            Expr::InSubquery(test) if !in_filter || test.negated => as_values(expr, input).map(Transformed::yes),
-            _ => Ok(Transformed::no(expr)),
-        })
-    };
-    if !in_filter || !expr.exists(|part| Ok(matches!(part, Expr::InSubquery(test) if test.negated)))? {
-        return rewrite(expr);
+    if in_filter {
+        return in_condition(expr, input, true);
     }
-    let conjuncts = split_conjunction(&expr).into_iter().map(|conjunct| match conjunct {
-        Expr::InSubquery(test) if outer_columns(&test.subquery.subquery).is_empty() => Ok(conjunct.clone()),
-        _ => rewrite(conjunct.clone()).map(|rewritten| rewritten.data),
-    });
-    Ok(Transformed::yes(conjunction(conjuncts.collect::<Result<Vec<_>>>()?).unwrap_or(lit(true))))
+    expr.transform_up(|expr| match &expr {
+        Expr::Exists(_) | Expr::SetComparison(_) | Expr::InSubquery(_) => as_values(expr, input).map(Transformed::yes),
+        _ => Ok(Transformed::no(expr)),
+    })
+}
+
+/// For a part of a filter in which NULL counts as false. A conjunct is one that every row must satisfy.
+fn in_condition(expr: Expr, input: &DFSchema, is_conjunct: bool) -> Result<Transformed<Expr>> {
+    let is_anti_join = |test: &Expr| {
+        is_conjunct && matches!(test, Expr::InSubquery(test) if outer_columns(&test.subquery.subquery).is_empty())
+    };
+    match &expr {
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
+            let is_conjunct = is_conjunct && *op == Operator::And;
+            expr.map_children(|term| in_condition(term, input, is_conjunct))
+        }
+        Expr::InSubquery(test) if !test.negated || is_anti_join(&expr) => Ok(Transformed::no(expr)),
+        Expr::Not(test) if is_anti_join(test) => Ok(Transformed::no(expr)),
+        _ => expr.transform_up(|part| match &part {
+            Expr::InSubquery(_) => as_values(part, input).map(Transformed::yes),
+            _ => Ok(Transformed::no(part)),
+        }),
+    }
 }
 
 fn has_rows(subquery: &Subquery, condition: Option<Expr>) -> Result<Expr> {

@@ -11,16 +11,16 @@ use std::sync::Arc;
 
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, NullHandling, Result};
+use datafusion::common::{NullHandling, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::*;
 
-use self::domain::{Domain, as_named};
+use self::domain::{Domain, as_named, projected};
 use self::forms::{as_values, at_most_one_row};
 pub use self::forms::{single_row, tests_as_counts};
 use self::outer::{Use, is_plain, outer_columns};
-use super::time_columns::column;
+use super::time_columns::{column, columns_of};
 
 /// Replaces by joins the subqueries in the expressions of `plan` that DataFusion would leave.
 pub fn join_subqueries(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<LogicalPlan> {
@@ -62,7 +62,7 @@ pub fn join_subqueries(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<Lo
     })?;
     let mut inputs = inputs.into_iter();
     let plan = plan.data.map_children(|input| Ok(Transformed::yes(inputs.next().unwrap_or(input))))?.data;
-    only_columns_of(written.schema(), plan.recompute_schema()?)
+    projected(plan.recompute_schema()?, columns_of(written.schema()))
 }
 
 fn is_left_to_us(expr: &Expr, host: &LogicalPlan) -> bool {
@@ -100,14 +100,14 @@ pub fn join_lateral(plan: LogicalPlan, aliases: &AliasGenerator) -> Result<Logic
     };
     let Some(rows) = each_row else {
         let joined = join_for_each(join.left.as_ref().clone(), &join.left, &rows, join.join_type, condition, aliases)?;
-        return only_columns_of(&join.schema, joined);
+        return projected(joined, columns_of(&join.schema));
     };
     // With no join, a stream stays a stream, with its order and event time.
     let domain = Domain::of_rows(&join.left, aliases)?;
     let rows = domain.run(&rows)?;
     let own = rows.schema().columns().into_iter().filter(|name| join.right.schema().has_column(name));
     let exprs: Vec<_> = domain.keys(&rows)?.into_iter().chain(own.map(Expr::Column)).collect();
-    let rows = LogicalPlan::Projection(Projection::try_new(as_named(exprs, &join.schema), Arc::new(rows))?);
+    let rows = projected(rows, as_named(exprs, &join.schema))?;
     super::optimize::filtered(rows, condition.into_iter().collect())
 }
 
@@ -179,9 +179,4 @@ fn join_for_each(
     };
     let condition = domain::all_same(used.into_iter().map(Expr::Column), keys).chain(condition);
     LogicalPlanBuilder::from(left).join_on(rows, kind, [conjunction(condition).unwrap_or(lit(true))])?.build()
-}
-
-fn only_columns_of(schema: &DFSchema, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let columns = schema.columns().into_iter().map(Expr::Column).collect();
-    Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
 }
