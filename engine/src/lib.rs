@@ -25,7 +25,6 @@
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod api;
-mod cast;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod connectors;

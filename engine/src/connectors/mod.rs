@@ -1,6 +1,7 @@
 //! Sources and sinks: everything that reads or writes outside the database.
 
 mod backfill;
+pub mod cast;
 mod declare;
 mod file;
 #[cfg(feature = "kafka")]

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 
 use super::conditions::compared;
-use crate::cast::{TIMESTAMP_HINT, first_lost, is_text, read_timestamps};
+use crate::connectors::cast::{TIMESTAMP_HINT, first_lost, is_text, read_timestamps};
 use crate::connectors::text::parse_instant;
 use crate::error::Error;
 

@@ -21,7 +21,7 @@ use super::feed::{Group, Receipt};
 use super::output::feed_of;
 use super::record::{from_json, to_json};
 use super::state::{Round, State};
-pub use crate::cast::exactly;
+pub use crate::connectors::cast::exactly;
 use crate::delta::Delta;
 use crate::error::{Error, Result, guarded};
 use crate::plan::Relation;

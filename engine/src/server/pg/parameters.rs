@@ -13,7 +13,7 @@ use datafusion::common::ScalarValue;
 
 use super::complaint::{Complaint, Step};
 use super::requests::utf8;
-use crate::cast::exactly;
+use crate::connectors::cast::exactly;
 use crate::connectors::text::parse_instant;
 use crate::error::{Error, Result};
 use crate::pg_values::{PgType, Scalar, decode};

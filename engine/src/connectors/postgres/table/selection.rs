@@ -11,7 +11,7 @@ use futures::stream::Fuse;
 use tokio_postgres::types::{FromSql, Type};
 use tokio_postgres::{Row, RowStream};
 
-use crate::cast::exactly;
+use crate::connectors::cast::exactly;
 use crate::connectors::postgres::names::{listed, quoted};
 use crate::connectors::postgres::retry::Fault;
 use crate::connectors::postgres::server::{Connection, Server, columns_named};

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Float64Type};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Offset, TimeZone};
 
-use crate::connectors::text::{has_offset, parse_instant};
+use super::text::{has_offset, parse_instant};
 use crate::error::{Error, Result};
 use crate::time::{SECOND, Time, Unit, is_utc, timestamps};
 
