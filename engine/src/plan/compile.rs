@@ -17,7 +17,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, Literal, NegativeExpr};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::guards::with_guards;
-use super::rewrite::{correct_times, moving_clock};
+use super::rewrite::{correct_expression, moving_clock};
 use crate::error::{Error, Result};
 
 /// In a session's configuration, the time that `now()` is to give.
@@ -67,7 +67,7 @@ impl Compiler {
         }
         let context = SimplifyContext::builder().with_config_options(self.config.clone());
         let simplifier = ExprSimplifier::new(context.with_schema(Arc::new(schema.clone())).build());
-        Ok(simplifier.simplify(correct_times(simplifier.coerce(expr, schema)?, schema)?.data)?)
+        Ok(simplifier.simplify(correct_expression(simplifier.coerce(expr, schema)?, schema)?.data)?)
     }
 
     /// `expr` must have been prepared, or be part of an optimised plan.

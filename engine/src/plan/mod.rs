@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod bind;
+mod casts;
 mod compile;
 mod conditions;
 mod derive;
@@ -24,7 +25,6 @@ mod shape;
 mod shortcuts;
 mod subqueries;
 mod time_columns;
-mod timestamps;
 pub mod walk;
 mod window_functions;
 

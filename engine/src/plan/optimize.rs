@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::NullEquality;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
@@ -44,7 +45,7 @@ pub fn optimize(plan: LogicalPlan, session: &SessionState, compiler: &Compiler, 
         Arc::new(decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
         Arc::new(scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
         Arc::new(decorrelate_lateral_join::DecorrelateLateralJoin::new()),
-        Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(ExtractKeys),
         Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
         Arc::new(PushDownFilter),
         Arc::new(FilterIntoTimeJoin),
@@ -73,6 +74,31 @@ impl OptimizerConfig for Surroundings<'_> {
 
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
         Some(self.session)
+    }
+}
+
+/// DataFusion's rule, which would also add `a = b` to keys whose NULLs match, as those of `IS NOT DISTINCT FROM` do.
+#[derive(Debug)]
+struct ExtractKeys;
+
+impl OptimizerRule for ExtractKeys {
+    fn name(&self) -> &str {
+        "extract_equijoin_predicate"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+        match &plan {
+            LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNull => Ok(Transformed::no(plan)),
+            _ => extract_equijoin_predicate::ExtractEquijoinPredicate::new().rewrite(plan, config),
+        }
     }
 }
 

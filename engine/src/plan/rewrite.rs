@@ -12,6 +12,7 @@ use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema, sp
 use datafusion::logical_expr::*;
 
 use super::Goal;
+use super::casts::{compare_with_far_literal, own_cast};
 use super::compile::Compiler;
 use super::intervals::{compare_lengths, order_by_length};
 use super::keys::{distinct_rows, drop_repeats};
@@ -19,7 +20,6 @@ use super::logical::{Clause, Streaming, WINDOW_END, WINDOW_START};
 use super::optimize::filtered;
 use super::subqueries::{join_lateral, join_subqueries, single_row, tests_as_counts};
 use super::time_columns::column;
-use super::timestamps::{compare_with_far_literal, read_text};
 use crate::error::Error;
 
 const MAX_GROUPING_SETS: usize = 256;
@@ -58,7 +58,7 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
         let plan = plan
             .map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(correct_times(expr, &input)?.update_data(|expr| name.restore(expr)))
+                Ok(correct_expression(expr, &input)?.update_data(|expr| name.restore(expr)))
             })?
             .data;
         Ok(Transformed::yes(match plan {
@@ -77,11 +77,11 @@ pub fn after_analysis(plan: LogicalPlan, compiler: &Compiler) -> Result<LogicalP
     Ok(rewritten?.data)
 }
 
-/// Mends how DataFusion reads and compares times. `expr` has had its types coerced.
-pub fn correct_times(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Mends how DataFusion casts and compares. `expr` has had its types coerced.
+pub fn correct_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_down_up(
         |expr| compare_with_far_literal(expr, schema),
-        |expr| read_text(expr, schema)?.transform_data(|expr| compare_lengths(expr, schema)),
+        |expr| own_cast(expr, schema)?.transform_data(|expr| compare_lengths(expr, schema)),
     )
 }
 

@@ -9,9 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::scope::function_name;
+use super::scope::{as_bigint, function_name};
 use crate::error::{Error, Result};
-use crate::plan::timestamps::is_beyond_nanoseconds;
+use crate::plan::casts::is_beyond_nanoseconds;
 
 /// Visits a query or an expression.
 pub struct Respeller;
@@ -110,8 +110,7 @@ fn respell(expr: &mut Expr) -> Result<()> {
                 && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] = &mut list.args[..]
                 && *value == Expr::value(Value::Null)
             {
-                let (null, data_type) = (Box::new(value.clone()), ast::DataType::BigInt(None));
-                *value = Expr::Cast { kind: ast::CastKind::Cast, expr: null, data_type, array: false, format: None };
+                *value = as_bigint(value.clone());
             }
         }
         _ => {}

@@ -1,4 +1,4 @@
-//! Walks the expressions that belong to one `SELECT`, and not to its subqueries.
+//! What the passes over a syntax tree share: making and recognising expressions, and walking those of one `SELECT`.
 
 use std::ops::ControlFlow;
 
@@ -27,6 +27,11 @@ pub fn call(name: ast::Ident, arguments: impl IntoIterator<Item = Expr>) -> Expr
     })
 }
 
+pub fn as_bigint(value: Expr) -> Expr {
+    let data_type = ast::DataType::BigInt(None);
+    Expr::Cast { kind: ast::CastKind::Cast, expr: Box::new(value), data_type, array: false, format: None }
+}
+
 pub fn is_aggregate(session: &SessionState, expr: &Expr) -> bool {
     let Expr::Function(function @ ast::Function { over: None, .. }) = expr else { return false };
     function_name(function).is_some_and(|name| session.aggregate_functions().contains_key(&name))
@@ -38,7 +43,7 @@ pub fn has_aggregate(session: &SessionState, part: &(impl VisitMut + Clone)) -> 
     found
 }
 
-/// Gives `each` the expressions of `part`, innermost first, and whether they stand inside an aggregate.
+/// Gives `each` those of `part` outside subqueries, innermost first, and whether they stand inside an aggregate.
 pub fn each_own(session: &SessionState, part: &mut impl VisitMut, each: impl FnMut(&mut Expr, bool)) {
     let _ = walk::edit(part, &mut Own { session, subqueries: 0, aggregates: 0, each });
 }

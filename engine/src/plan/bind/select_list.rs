@@ -1,4 +1,4 @@
-//! Makes `HAVING`, `QUALIFY` and `ORDER BY` find what they mean among the items of a `SELECT`.
+//! Makes `GROUP BY`, `HAVING`, `QUALIFY` and `ORDER BY` find what they mean among the items of a `SELECT`.
 //!
 //! In `sum(n) AS n`, an alias has the name of a column. Inside an aggregate or after a qualifier the column is meant,
 //! and elsewhere the alias. DataFusion chooses by other rules.
@@ -14,7 +14,7 @@ use tailrace_sql::Query;
 
 use super::hidden::relations;
 use super::names::normalized;
-use super::scope::{each_own, has_aggregate, is_aggregate};
+use super::scope::{as_bigint, each_own, has_aggregate, is_aggregate};
 use super::visit;
 use crate::error::{Error, Result};
 
@@ -53,6 +53,34 @@ fn spell_out_all(order: &mut OrderByKind, items: &[SelectItem]) {
         let key = |position: usize| Expr::value(Value::Number(position.to_string(), false));
         let keys = (1..=items.len()).map(|position| ast::OrderByExpr { expr: key(position), options, with_fill: None });
         *order = OrderByKind::Expressions(keys.collect());
+    }
+}
+
+/// DataFusion knows no positions inside `ROLLUP` and its like, and takes the alias of a number for a position.
+fn resolve_keys(keys: &mut [Expr], items: &mut [SelectItem]) {
+    for key in keys {
+        match key {
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                for key in sets.iter_mut().flatten() {
+                    if let Some(SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) =
+                        position(key).and_then(|index| items.get(index))
+                    {
+                        *key = expr.clone();
+                    }
+                }
+            }
+            Expr::Identifier(name) => {
+                for item in items.iter_mut() {
+                    if let SelectItem::ExprWithAlias { expr: number, alias } = item
+                        && normalized(alias) == normalized(name)
+                        && number.to_string().parse::<i64>().is_ok()
+                    {
+                        *number = as_bigint(number.clone());
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 }
 
@@ -148,6 +176,9 @@ impl VisitorMut for Namer<'_> {
     type Break = Error;
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            resolve_keys(keys, &mut select.projection);
+        }
         if select.having.is_some() || select.qualify.is_some() {
             self.resolve_conditions(select);
         }

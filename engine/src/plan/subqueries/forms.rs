@@ -67,7 +67,8 @@ pub fn tests_as_counts(expr: Expr, input: &DFSchema, in_filter: bool) -> Result<
 /// For a part of a filter in which NULL counts as false. A conjunct is one that every row must satisfy.
 fn in_condition(expr: Expr, input: &DFSchema, is_conjunct: bool) -> Result<Transformed<Expr>> {
     let is_anti_join = |test: &Expr| {
-        is_conjunct && matches!(test, Expr::InSubquery(test) if outer_columns(&test.subquery.subquery).is_empty())
+        let Expr::InSubquery(test) = test else { return false };
+        is_conjunct && test.expr.any_column_refs() && outer_columns(&test.subquery.subquery).is_empty()
     };
     match &expr {
         Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {

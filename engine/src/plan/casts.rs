@@ -1,6 +1,7 @@
-//! Casts of text to timestamps, which read what a file's column would, and literals that nanoseconds cannot hold.
+//! The casts that are not left to DataFusion, and literals that its nanosecond timestamps cannot hold.
 
 use arrow::array::{Array, ArrayRef};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -45,46 +46,64 @@ pub fn compare_with_far_literal(expr: Expr, schema: &DFSchema) -> Result<Transfo
     })
 }
 
-/// Takes the place of Arrow's cast, if `expr` is one from text to a timestamp.
-pub fn read_text(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (Expr::Cast(Cast { expr: text, field }) | Expr::TryCast(TryCast { expr: text, field })) = &expr else {
+/// The digits after the point, if the type is an exact number.
+fn scale(data_type: &DataType) -> Option<i8> {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
+        other => other.is_integer().then_some(0),
+    }
+}
+
+/// Replaces a cast of text to a timestamp, so that it reads what a file's column would; and one that drops a decimal's
+/// digits, which DataFusion would take out of `price::INT = 2`.
+pub fn own_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })) = &expr else {
         return Ok(Transformed::no(expr));
     };
     let to = field.data_type().clone();
-    if !matches!(to, DataType::Timestamp(..)) || !text.get_type(schema).is_ok_and(|from| is_text(&from)) {
+    let is_own = match (&to, scale(&to)) {
+        (DataType::Timestamp(..), _) => value.get_type(schema).is_ok_and(|from| is_text(&from)),
+        (_, Some(kept)) => value.get_type(schema).is_ok_and(|from| scale(&from) > Some(kept)),
+        _ => false,
+    };
+    if !is_own {
         return Ok(Transformed::no(expr));
     }
     let is_try = matches!(expr, Expr::TryCast(_));
     let name = format!("{}cast_to_{to}", if is_try { "try_" } else { "" });
-    let reader = Reader { name, to, is_try, signature: Signature::any(1, Volatility::Immutable) };
-    Ok(Transformed::yes(match text.as_literal() {
-        Some(literal) => lit(ScalarValue::try_from_array(&reader.read(&literal.to_array()?)?, 0)?),
-        None => ScalarUDF::from(reader).call(vec![Expr::clone(text)]),
+    let caster = Caster { name, to, is_try, signature: Signature::any(1, Volatility::Immutable) };
+    Ok(Transformed::yes(match value.as_literal() {
+        Some(literal) => lit(ScalarValue::try_from_array(&caster.cast(&literal.to_array()?)?, 0)?),
+        None => ScalarUDF::from(caster).call(vec![Expr::clone(value)]),
     }))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Reader {
+struct Caster {
     name: String,
     to: DataType,
     is_try: bool,
     signature: Signature,
 }
 
-impl Reader {
-    fn read(&self, texts: &ArrayRef) -> Result<ArrayRef> {
-        let times = read_timestamps(texts, &self.to)?;
+impl Caster {
+    fn cast(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        if !is_text(values.data_type()) {
+            return Ok(cast_with_options(values, &self.to, &CastOptions { safe: self.is_try, ..Default::default() })?);
+        }
+        let times = read_timestamps(values, &self.to)?;
         if !self.is_try
-            && let Some(row) = first_lost(texts, &times)
+            && let Some(row) = first_lost(values, &times)
         {
-            let message = format!("cannot read '{}' as {}", array_value_to_string(texts, row)?, times.data_type());
+            let message = format!("cannot read '{}' as {}", array_value_to_string(values, row)?, self.to);
             return Err(Error::data(message).with_hint(TIMESTAMP_HINT).into());
         }
         Ok(times)
     }
 }
 
-impl ScalarUDFImpl for Reader {
+impl ScalarUDFImpl for Caster {
     fn name(&self) -> &str {
         &self.name
     }
@@ -98,6 +117,6 @@ impl ScalarUDFImpl for Reader {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.read(&call.args[0].to_array(1)?).map(ColumnarValue::Array)
+        self.cast(&call.args[0].to_array(1)?).map(ColumnarValue::Array)
     }
 }
