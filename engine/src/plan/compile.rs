@@ -72,6 +72,11 @@ impl Compiler {
 
     /// `expr` must have been prepared, or be part of an optimised plan.
     pub fn compile(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(with_guards(self.compile_unguarded(expr, schema)?)?)
+    }
+
+    /// Made of DataFusion's own expressions alone, for a `CALL` operator that looks into its lambda.
+    pub fn compile_unguarded(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
         let compiled = create_physical_expr(expr, schema, &self.props, &PhysicalPlanningContext::default())?;
         // DataFusion lets integer arithmetic wrap around.
         let checked = compiled.transform_up(|expr| {
@@ -92,6 +97,6 @@ impl Compiler {
                 },
             })
         });
-        Ok(with_guards(checked?.data)?)
+        Ok(checked?.data)
     }
 }

@@ -96,7 +96,7 @@ impl ClausePlanner {
             let plan_lambda = |lambda: &Lambda<'_>, parameter: &DataType| -> Result<Arc<dyn PhysicalExpr>> {
                 let body = row_expr(lambda.body, &lambda.schema(&lambda.row, parameter)?, *sql.borrow_mut())?;
                 let used = lambda.schema(&lambda.used, parameter)?;
-                Ok(self.compiler.compile(&self.compiler.prepare(body, &used)?, &used)?)
+                Ok(self.compiler.compile_unguarded(&self.compiler.prepare(body, &used)?, &used)?)
             };
             let mut arguments = Vec::new();
             for (written, given) in args.iter().zip(&given) {

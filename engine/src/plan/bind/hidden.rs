@@ -182,6 +182,9 @@ fn widen(plan: &LogicalPlan, name: &str) -> Result<Option<(LogicalPlan, Column)>
     }
     let input = match plan {
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => plan.inputs()[0],
+        _ if Streaming::of(plan).is_some_and(|node| matches!(*node.clause, logical::Clause::ShowWatermark)) => {
+            plan.inputs()[0]
+        }
         _ => return Ok(None),
     };
     let Some((input, column)) = widen(input, name)? else { return Ok(None) };
