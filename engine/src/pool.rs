@@ -2,15 +2,19 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::error::{Error, Result};
 
 /// The stack of every thread that plans or evaluates expressions, both of which recurse.
 pub const STACK_BYTES: usize = 64 << 20;
+
+/// How long a thread looks out for work or a result before it sleeps. Waking one takes about as long.
+const WATCH: Duration = Duration::from_micros(150);
 
 /// A handle to the workers, which stop when the last handle goes.
 #[derive(Clone)]
@@ -28,6 +32,8 @@ type Waiting = VecDeque<Weak<dyn Runnable>>;
 struct Queue {
     /// The tasks that wait, and whether the pool has closed.
     state: Mutex<(Waiting, bool)>,
+    /// How many tasks it has been given, which can be watched without the lock.
+    given: AtomicUsize,
     wake: Condvar,
     idleness: Mutex<Idleness>,
 }
@@ -61,6 +67,7 @@ enum Stage<T> {
 
 struct Work<T> {
     stage: Mutex<Stage<T>>,
+    is_done: AtomicBool,
     done: Condvar,
 }
 
@@ -68,6 +75,17 @@ struct Work<T> {
 pub struct Task<T> {
     work: Arc<Work<T>>,
     queue: Arc<Queue>,
+}
+
+/// Tasks whose results are wanted together.
+pub struct Begun<T>(Vec<Task<T>>);
+
+impl<T: Send> Begun<T> {
+    pub fn finish(self) -> Result<Vec<T>> {
+        // Workers take the last task first and the caller the first, so they meet in the middle.
+        self.0.iter().for_each(|task| task.work.run());
+        self.0.into_iter().map(Task::join).collect()
+    }
 }
 
 impl<T: Send> Runnable for Work<T> {
@@ -78,10 +96,18 @@ impl<T: Send> Runnable for Work<T> {
                 drop(stage);
                 let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)));
                 *self.stage.lock() = Stage::Done(result);
+                self.is_done.store(true, Ordering::Release);
                 self.done.notify_all();
             }
             other => *stage = other,
         }
+    }
+}
+
+fn watch_for(has_happened: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !has_happened() && began.elapsed() < WATCH {
+        std::thread::yield_now();
     }
 }
 
@@ -95,8 +121,12 @@ impl Queue {
     fn serve(&self) {
         loop {
             let mut state = self.state.lock();
-            while state.0.is_empty() && !state.1 {
-                self.idly(|| self.wake.wait(&mut state));
+            if state.0.is_empty() {
+                self.idly(|| {
+                    let given = self.given.load(Ordering::Relaxed);
+                    MutexGuard::unlocked(&mut state, || watch_for(|| self.given.load(Ordering::Relaxed) != given));
+                    self.wake.wait_while(&mut state, |(waiting, is_closed)| waiting.is_empty() && !*is_closed);
+                });
             }
             let Some(task) = state.0.pop_front() else { return };
             drop(state);
@@ -116,7 +146,7 @@ impl Pool {
         self.0.threads
     }
 
-    /// How long the workers have had nothing to do so far, added up.
+    /// How long the threads have had nothing to do so far, added up.
     pub fn idle(&self) -> Duration {
         self.0.queue.idleness.lock().counted().total
     }
@@ -135,15 +165,23 @@ impl Pool {
         if items.len() == 1 || self.threads() == 1 {
             return items.into_iter().map(work).collect();
         }
-        let work = Arc::new(work);
+        self.begin(items, work).finish()
+    }
+
+    /// As [`map`](Self::map), while the caller does something else. A single item waits its turn, since the caller
+    /// can as well do it afterwards.
+    pub fn begin<I: Send + 'static, T: Send + 'static>(
+        &self,
+        items: Vec<I>,
+        work: impl Fn(I) -> Result<T> + Send + Sync + 'static,
+    ) -> Begun<T> {
+        let (work, enqueue) =
+            (Arc::new(work), if items.len() == 1 { VecDeque::push_back } else { VecDeque::push_front });
         let task = |item| {
             let work = work.clone();
-            self.spawn(Box::new(move || work(item)), VecDeque::push_front)
+            self.spawn(Box::new(move || work(item)), enqueue)
         };
-        // Workers take the last item first and the caller the first, so they meet in the middle.
-        let tasks: Vec<_> = items.into_iter().map(task).collect();
-        tasks.iter().for_each(|task| task.work.run());
-        tasks.into_iter().map(Task::join).collect()
+        Begun(items.into_iter().map(task).collect())
     }
 
     fn spawn<T: Send + 'static>(
@@ -151,7 +189,8 @@ impl Pool {
         work: Box<dyn FnOnce() -> Result<T> + Send>,
         enqueue: fn(&mut Waiting, Weak<dyn Runnable>),
     ) -> Task<T> {
-        let work = Arc::new(Work { stage: Mutex::new(Stage::Waiting(work)), done: Condvar::new() });
+        let work =
+            Arc::new(Work { stage: Mutex::new(Stage::Waiting(work)), is_done: false.into(), done: Condvar::new() });
         let queue = self.0.queue.clone();
         if self.threads() > 1 {
             self.0.started.call_once(|| {
@@ -163,6 +202,7 @@ impl Pool {
                 }
             });
             enqueue(&mut queue.state.lock().0, Arc::downgrade(&work) as Weak<dyn Runnable>);
+            queue.given.fetch_add(1, Ordering::Relaxed);
             queue.wake.notify_one();
         }
         Task { work, queue }
@@ -184,7 +224,7 @@ impl std::fmt::Debug for Pool {
 
 impl<T: Send> Task<T> {
     pub fn is_done(&self) -> bool {
-        matches!(*self.work.stage.lock(), Stage::Done(_))
+        self.work.is_done.load(Ordering::Acquire)
     }
 
     /// The result. Runs the task here if nobody has begun it, and other tasks while someone else runs this one.
@@ -196,12 +236,15 @@ impl<T: Send> Task<T> {
                 other.run();
             }
         }
-        let mut stage = self.work.stage.lock();
-        loop {
-            if let Stage::Done(result) = std::mem::replace(&mut *stage, Stage::Running) {
-                return result;
-            }
-            self.work.done.wait(&mut stage);
+        if !self.is_done() {
+            self.queue.idly(|| {
+                watch_for(|| self.is_done());
+                self.work.done.wait_while(&mut self.work.stage.lock(), |stage| !matches!(stage, Stage::Done(_)));
+            });
+        }
+        match std::mem::replace(&mut *self.work.stage.lock(), Stage::Running) {
+            Stage::Done(result) => result,
+            _ => Err(Error::internal("a task has no result")),
         }
     }
 }

@@ -142,15 +142,31 @@ pub enum Emit {
 }
 
 /// What an operator has produced.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Output {
     /// Each delta, with the input row that each of its rows follows from where the operator keeps order.
     pub deltas: Vec<(Delta, Option<Vec<u32>>)>,
     pub dropped: Dropped,
     rows: usize,
+    most: usize,
+}
+
+impl Default for Output {
+    fn default() -> Self {
+        Self::full_at(usize::MAX)
+    }
 }
 
 impl Output {
+    /// It is full with so many rows, if not sooner.
+    pub fn full_at(rows: usize) -> Self {
+        Self { deltas: Vec::new(), dropped: Dropped::default(), rows: 0, most: rows.min(4 * BATCH_ROWS) }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
     pub fn push(&mut self, delta: impl Into<Delta>) {
         self.add(delta.into(), None);
     }
@@ -169,6 +185,6 @@ impl Output {
 
     /// Whether enough has gathered to be passed on before more is made.
     pub fn is_full(&self) -> bool {
-        self.rows >= 4 * BATCH_ROWS
+        self.rows >= self.most
     }
 }

@@ -6,45 +6,21 @@ use std::time::Duration;
 
 use super::PARALLEL_ROWS;
 use super::graph::Vertex;
-use super::shards::{Load, Shards};
 use crate::error::Result;
 
-/// How much time in large steps a decision rests on.
-const SAMPLE: Duration = Duration::from_millis(20);
+/// What a split must promise. It cannot be undone, so a moment's delay must not bring it about.
+const WORTHWHILE: Duration = Duration::from_millis(15);
 
-pub struct Balancer {
-    threads: usize,
-    /// Of the large steps since the last decision.
-    sampled: Timing,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Timing {
-    pub elapsed: Duration,
-    /// How long the workers had nothing to do meanwhile, added up.
-    pub idle: Duration,
-}
-
-impl Balancer {
-    pub fn new(threads: usize) -> Self {
-        Self { threads, sampled: Timing::default() }
+/// Splits the operator that has gained most by it, if any has, after a step in which threads were `idle` so long.
+pub fn after_step(vertices: &mut [Vertex], threads: usize, rows: usize, idle: Duration) -> Result<()> {
+    let idle = if rows >= 2 * PARALLEL_ROWS && threads > 1 { idle } else { Duration::ZERO };
+    let weighed =
+        vertices.iter_mut().filter_map(Vertex::shards_mut).map(|shards| (shards.weigh_splitting(idle), shards));
+    match weighed.max_by_key(|(gain, _)| *gain) {
+        Some((gain, shards)) if gain > WORTHWHILE => shards.reshard(threads)?,
+        _ => return Ok(()),
     }
-
-    pub fn after_step(&mut self, vertices: &mut [Vertex], rows: usize, step: Timing) -> Result<()> {
-        let is_large = rows >= 2 * PARALLEL_ROWS && self.threads > 1;
-        self.sampled = Timing { elapsed: self.sampled.elapsed + step.elapsed, idle: self.sampled.idle + step.idle };
-        if is_large && self.sampled.elapsed < SAMPLE {
-            return Ok(());
-        }
-        let Timing { elapsed, idle } = std::mem::take(&mut self.sampled);
-        let mut all: Vec<&mut Shards> = vertices.iter_mut().filter_map(Vertex::shards_mut).collect();
-        let serial: Duration = all.iter().filter(|shards| shards.is_single()).map(|shards| shards.load.busy).sum();
-        if is_large && serial > elapsed / 2 / self.threads as u32 {
-            let candidates =
-                all.iter_mut().filter(|shards| shards.is_worth_splitting(idle) && shards.load.busy > serial / 4);
-            candidates.max_by_key(|shards| shards.load.busy).map_or(Ok(()), |shards| shards.reshard(self.threads))?;
-        }
-        all.into_iter().for_each(|shards| shards.load = Load::default());
-        Ok(())
-    }
+    // The same idle time has spoken for the others too.
+    vertices.iter_mut().filter_map(Vertex::shards_mut).for_each(|shards| shards.load = Default::default());
+    Ok(())
 }

@@ -88,7 +88,8 @@ impl Parser {
         };
         let mut flaws: Vec<_> = table.flaws.into_iter().map(|flaw| (None, flaw)).collect();
         let mut columns = vec![None; self.targets.len()];
-        let valid = str::from_utf8(block).unwrap_or_default();
+        let has_text = read.iter().any(|&index| !self.targets[index].0.field.data_type().is_primitive());
+        let valid = if has_text { str::from_utf8(block).unwrap_or_default() } else { "" };
         for (index, cells) in read.into_iter().zip(&table.columns) {
             let (target, mut own) = (&self.targets[index].0, vec![]);
             let converter = Converter { block, valid, settings: &self.settings, spelling: target.spelling };

@@ -30,6 +30,9 @@ use crate::pool::Pool;
 use crate::state::{Purpose, SavedRows};
 use crate::time::{END, Time};
 
+const EXCHANGE_NANOS_PER_VALUE: u64 = 3;
+const SPLIT_NANOS_PER_BYTE: u64 = 1;
+
 /// Takes a node's output on to what reads it.
 pub type Forward<'a> = dyn FnMut(Vec<Delta>) -> Result<()> + 'a;
 
@@ -65,6 +68,8 @@ pub struct Shards {
 pub struct Load {
     pub busy: Duration,
     values: usize,
+    /// What splitting it would have saved, since the last time that it would only have cost.
+    missed: Duration,
 }
 
 impl Shards {
@@ -184,16 +189,27 @@ impl Shards {
     ) -> Result<Vec<(usize, Part)>> {
         let mut waiting = tasks.into_iter().filter(|(_, tasks)| !tasks.is_empty());
         let (mut turns, mut output, mut placed) = (Vec::new(), Vec::new(), Vec::new());
+        let threads = self.pool.threads();
+        // A single shard pauses often, so that one thread can go on with it while another takes its output further.
+        let enough = if is_large && threads > 1 && self.is_single() { PARALLEL_ROWS } else { usize::MAX };
+        let work = move |turn: Turn| turn.work(enough);
         loop {
             // Each turn may fill an output, so no more are under way than can run at once.
-            for (shard, tasks) in waiting.by_ref().take(self.pool.threads() - turns.len()) {
+            for (shard, tasks) in waiting.by_ref().take(threads - turns.len()) {
                 let turn = |operator| Turn::new(shard, operator, tasks, self.allowance.clone());
                 turns.extend(self.shards[shard].operator.take().map(turn));
             }
             if turns.is_empty() {
                 break;
             }
-            for mut turn in map_rows(&self.pool, is_large, std::mem::take(&mut turns), Turn::work)? {
+            let worked = if rows_in(&output) < PARALLEL_ROWS {
+                map_rows(&self.pool, is_large, std::mem::take(&mut turns), work)?
+            } else {
+                let begun = self.pool.begin(std::mem::take(&mut turns), work);
+                forward(coalesce(std::mem::take(&mut output))?)?;
+                begun.finish()?
+            };
+            for mut turn in worked {
                 let made = std::mem::take(&mut turn.output);
                 output.extend(made.deltas.into_iter().map(|(delta, _)| delta));
                 placed.append(&mut turn.placed);
@@ -201,9 +217,6 @@ impl Shards {
                 self.busy += turn.busy;
                 self.load.busy += turn.busy;
                 if turn.tasks.is_empty() { self.take_back(turn) } else { turns.push(turn) }
-            }
-            if rows_in(&output) >= PARALLEL_ROWS {
-                forward(coalesce(std::mem::take(&mut output))?)?;
             }
         }
         let before = self.charge.bytes();
@@ -227,13 +240,16 @@ impl Shards {
         self.shards.len() == 1
     }
 
-    /// Whether the part of its recent work that `idle` threads could have taken on is above what exchanging its rows
-    /// with them would have cost.
-    pub fn is_worth_splitting(&self, idle: Duration) -> bool {
-        const EXCHANGE_NANOS_PER_VALUE: u128 = 2;
+    /// Weighs the part of its latest work that `idle` threads could have taken on against what exchanging its rows
+    /// with them would have cost. Gives what splitting it earlier would have saved, less what it costs to split it.
+    pub fn weigh_splitting(&mut self, idle: Duration) -> Duration {
+        let Load { busy, values, missed } = self.load;
         let exchanges = if self.spec.keeps_order() { 3 } else { 1 };
-        let exchange = self.load.values as u128 * EXCHANGE_NANOS_PER_VALUE * exchanges;
-        self.keys > 0 && self.is_single() && !self.is_spilled() && self.load.busy.min(idle).as_nanos() > exchange
+        let exchange = Duration::from_nanos(values as u64 * EXCHANGE_NANOS_PER_VALUE * exchanges);
+        let can_split = self.keys > 0 && self.is_single() && !self.is_spilled();
+        let missed = if can_split { (missed + busy.min(idle)).saturating_sub(exchange) } else { Duration::ZERO };
+        self.load = Load { missed, ..Load::default() };
+        missed.saturating_sub(Duration::from_nanos(self.shards[0].size.bytes as u64 * SPLIT_NANOS_PER_BYTE))
     }
 
     /// Deals the state out to `count` new shards, between steps. Under a memory limit they begin evicted.

@@ -42,10 +42,15 @@ impl Turn {
         Self { shard, operator, tasks, output, placed, held, busy, allowance }
     }
 
-    /// Works until the tasks are done or the output is full.
-    pub fn work(mut self) -> Result<Self> {
+    /// Works until the tasks are done, or the output is full or has `enough` rows.
+    pub fn work(mut self, enough: usize) -> Result<Self> {
         let began = Instant::now();
+        // An operator that stops within a delta has to look at the rest of it again.
+        if matches!(self.tasks.front(), Some(Task::Advance(_))) {
+            self.output = Output::full_at(enough);
+        }
         while !self.output.is_full()
+            && self.output.rows() < enough
             && let Some(task) = self.tasks.pop_front()
         {
             self.allowance.check()?;

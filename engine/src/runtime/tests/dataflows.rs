@@ -139,7 +139,7 @@ fn splitting_a_busy_operator_keeps_its_state() {
     let elapsed = std::time::Duration::from_secs(1);
     for idle in [std::time::Duration::ZERO, elapsed] {
         flow.vertices[1].shards_mut().unwrap().load.busy = elapsed;
-        balance::Balancer::new(2).after_step(&mut flow.vertices, 100_000, balance::Timing { elapsed, idle }).unwrap();
+        balance::after_step(&mut flow.vertices, 2, 100_000, idle).unwrap();
         assert_eq!(flow.vertices[1].shards_mut().unwrap().is_single(), idle.is_zero());
     }
     output.extend(drain(&mut flow).unwrap());

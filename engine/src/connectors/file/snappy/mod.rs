@@ -1,7 +1,7 @@
 //! Decompresses Snappy, which is most of the work of reading numbers from Parquet.
 //!
 //! In a column of numbers, literals and copies of a few bytes follow each other in no order that a processor could
-//! predict. So both kinds go through one path without a branch.
+//! predict. So a copy, and the literal that may be before it, go through one path without a branch.
 
 #[cfg(any(test, fuzzing))]
 mod exercise;
@@ -17,12 +17,12 @@ const LONGEST_COPY: usize = 64;
 /// The most that a short element gives. So much is moved whatever its length.
 const SHORT: usize = 16;
 
-/// What a tag byte says of its element.
+/// What a tag byte says of a copy.
 #[derive(Clone, Copy)]
 struct Tag {
-    /// `u8::MAX` where the element is never short.
+    /// `u8::MAX` for a literal, and for a copy that is never short.
     length: u8,
-    /// The part of a copy's offset that is in the tag. A literal has [`SHORT`], and so passes a copy's checks.
+    /// The part of a copy's offset that is in the tag.
     offset: u16,
     /// Which bits of the next two bytes are the rest of the offset.
     mask: u16,
@@ -34,7 +34,6 @@ static TAGS: [Tag; 256] = {
     while tag < tags.len() {
         let upper = tag as u8 >> 2;
         match tag & 3 {
-            0 => tags[tag] = Tag { length: upper + 1, offset: SHORT as u16, mask: 0 },
             1 => tags[tag] = Tag { length: (upper & 7) + 4, offset: (upper as u16 >> 3) << 8, mask: 0xff },
             2 => tags[tag] = Tag { length: upper + 1, offset: 0, mask: 0xffff },
             _ => {}
@@ -70,21 +69,28 @@ unsafe fn expand(input: &[u8], output: *mut u8, total: usize) -> Option<()> {
     // All of the output before `written` has been written. What lies beyond may be moved about, but is never used.
     let (mut read, mut written) = (0, 0);
     while read < input.len() {
-        while read + SHORT < input.len() && written <= total {
-            // SAFETY: `SHORT` bytes follow the tag, the output has as much room, and a copy starts within it.
+        while read + 2 * SHORT < input.len() && written <= total {
+            // SAFETY: twice `SHORT` bytes follow the tag, the output has as much room, and a copy starts within it.
             unsafe {
+                let first = usize::from(*input.as_ptr().add(read));
+                let is_literal = first & 3 == 0;
+                let literal = select_unpredictable(is_literal, (first >> 2) + 1, 0);
+                if literal > SHORT {
+                    break;
+                }
+                ptr::copy(input.as_ptr().add(read + 1), output.add(written), SHORT);
+                read += select_unpredictable(is_literal, (first >> 2) + 2, 0);
+                written += literal;
+
                 let at = input.as_ptr().add(read);
                 let tag = usize::from(*at);
                 let Tag { length, offset, mask } = TAGS[tag];
                 let offset = usize::from(offset | u16::from_le_bytes(at.add(1).cast::<[u8; 2]>().read()) & mask);
-                let (length, is_literal) = (usize::from(length), tag & 3 == 0);
-                if length > offset.min(SHORT) || offset > written {
+                if usize::from(length) > offset.min(SHORT) || offset > written {
                     break;
                 }
-                let source = select_unpredictable(is_literal, at.add(1), output.add(written - offset).cast_const());
-                ptr::copy(source, output.add(written), SHORT);
-                read += select_unpredictable(is_literal, (tag >> 2) + 2, (tag & 3) + 1);
-                written += length;
+                ptr::copy(output.add(written - offset), output.add(written), SHORT);
+                (read, written) = (read + (tag & 3) + 1, written + usize::from(length));
             }
         }
         let Some((&tag, rest)) = input[read..].split_first() else { break };
