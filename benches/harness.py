@@ -46,6 +46,15 @@ def measure(command: Sequence[str | Path]) -> Measured:
     return Measured(*map(float, done.stdout.split()))
 
 
+def warm(*files: Path) -> None:
+    """Reads files into the page cache, so that the engine whose turn is first does not alone wait for the disk."""
+    buffer = bytearray(1 << 20)
+    for file in files:
+        with file.open("rb", buffering=0) as source:
+            while source.readinto(buffer):
+                pass
+
+
 def median_of(each: Sequence[Measured]) -> Measured:
     return Measured(*map(statistics.median, zip(*map(astuple, each))))
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 import duckdb
-from harness import Bench, Measured, discard, median_of, quoted
+from harness import Bench, Measured, discard, median_of, quoted, warm
 
 from comparison.report import Row
 
@@ -49,6 +50,13 @@ class Job:
     setup: str
     query: str
     ending: str = "EMIT FINAL"
+
+    def files(self) -> list[Path]:
+        """Those of the relations that the query names."""
+        declared = re.findall(r"CREATE \w+ (\w+) [^;]*path = '([^']*)'", self.setup)
+        paths = [Path(path) for name, path in declared if re.search(rf"\b{name}\b", self.query)]
+        paths += map(Path, re.findall(r"FROM '([^']*)'", self.query))
+        return [file for path in paths for file in path.parent.glob(path.name)]
 
 
 def fingerprint(answer: list[str], like: list[str]) -> list[float]:
@@ -96,8 +104,9 @@ class Contest(Bench):
     def run(self, job: Job, *flags: str | Path) -> Measured:
         return self.replay(job.setup + discard(job.query, job.ending), *flags)
 
-    def turns(self, *engines: Callable[[], Measured]) -> list[Measured]:
-        """Medians. The engines take turns, so that all meet the same noise."""
+    def turns(self, job: Job, *engines: Callable[[], Measured]) -> list[Measured]:
+        """Medians. The engines take turns on the job's files, so that all meet the same noise."""
+        warm(self.binary, *job.files())
         results: list[list[Measured]] = [[] for _ in engines]
         for _ in range(self.runs):
             for engine, own in zip(engines, results):
@@ -126,7 +135,7 @@ class Contest(Bench):
         """Tailrace beside the fastest of some batch engines, each with its query."""
         with ExitStack() as stack:
             asks = [partial(stack.enter_context(peer(engine)), tables, query) for engine, query in queries]
-            ours, *theirs = self.turns(partial(self.run, job), *asks)
+            ours, *theirs = self.turns(job, partial(self.run, job), *asks)
             engines = [engine for engine, _ in queries]
             self.check(job, list(dict(zip(engines, asks)).items()))
         ranked = sorted(zip(engines, theirs), key=lambda entry: entry[1].seconds)

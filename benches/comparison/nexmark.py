@@ -81,19 +81,20 @@ def beside_flink(contest: Contest, flink: Peer, query: Any) -> Row:
 
     def ours() -> Measured:
         with tempfile.TemporaryDirectory(dir=contest.folder) as db:
-            return contest.run(job(contest, query, folder, "csv"), "--db", db)
+            return contest.run(from_files, "--db", db)
 
     def theirs() -> Measured:
         whole = flink(tables(folder), query.flink)
         return Measured(whole.seconds - idle.seconds, whole.cpu_seconds - idle.cpu_seconds, whole.megabytes)
 
     folder, sample = data(contest, contest.flink_events), data(contest, CHECKED_EVENTS)
+    from_files = job(contest, query, folder, "csv")
     # The check also warms the JVM, so that the job without rows takes no longer than the real one takes to start.
     contest.check(job(contest, query, sample, "csv"), [("Flink", partial(flink, tables(sample), query.flink))])
     if not contest.checks:
         flink(tables(sample), query.flink)
     idle = flink(tables(data(contest, 0)), query.flink)
-    mine, other = contest.turns(ours, theirs)
+    mine, other = contest.turns(from_files, ours, theirs)
     return Row(query.name, mine, "Flink", other)
 
 

@@ -33,7 +33,7 @@ def beside_decoding(contest: Contest) -> Measuring:
         for name, (job, columns) in contest.chosen(cases):
             # Without a watermark, nothing looks at the rows.
             bare = Job("", f"SELECT {columns} FROM {quoted(files['flights'] if name.endswith('flights') else events)}")
-            ours, decoding = contest.turns(partial(contest.run, job), partial(contest.run, bare))
+            ours, decoding = contest.turns(job, partial(contest.run, job), partial(contest.run, bare))
             yield Row(name, ours, "decoding", decoding)
 
     return Part("Beside decoding", "A query's time over that of only decoding its columns", target=1.5), rows()
@@ -44,7 +44,8 @@ def ten_times_the_input(contest: Contest) -> Measuring:
 
     def rows() -> Iterator[Row]:
         for name, query in contest.chosen(flights.QUERIES):
-            whole, tenth = contest.turns(*(partial(contest.run, flights.job(files, query)) for files in sizes))
+            jobs = [flights.job(files, query) for files in sizes]
+            whole, tenth = contest.turns(jobs[0], *(partial(contest.run, job) for job in jobs))
             yield Row(name, whole, "a tenth", tenth)
 
     about = f"Peak memory over {contest.flight_rows:,} flights over that for a tenth of them"
@@ -59,7 +60,7 @@ def with_flags(contest: Contest, flags: list[str], other: str, other_flags: list
     )
     jobs = {name: flights.job(files, query) for name, query in flights.QUERIES.items()}
     for name, job in contest.chosen(jobs | {name: nexmark.job(contest, queries[name], folder) for name in SAMPLED}):
-        ours, theirs = contest.turns(partial(contest.run, job, *flags), partial(contest.run, job, *other_flags))
+        ours, theirs = contest.turns(job, partial(contest.run, job, *flags), partial(contest.run, job, *other_flags))
         yield Row(name, ours, other, theirs)
 
 

@@ -67,9 +67,15 @@ pub struct Shards {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Load {
     pub busy: Duration,
+    /// How many values an exchange would have moved.
     values: usize,
     /// What splitting it would have saved, since the last time that it would only have cost.
     missed: Duration,
+}
+
+/// Finding a row's place costs about as much as moving two of its values.
+fn values_moved(delta: &Delta) -> usize {
+    delta.len() * (delta.batch.num_columns() + 2)
 }
 
 impl Shards {
@@ -111,8 +117,8 @@ impl Shards {
         if self.is_spilled() {
             return self.defer(input, deltas);
         }
-        let (deltas, rows) = (coalesce(deltas)?, |delta: &Delta| delta.len() * (delta.batch.num_columns() + 2));
-        self.load.values += deltas.iter().map(rows).sum::<usize>();
+        let deltas = coalesce(deltas)?;
+        self.load.values += deltas.iter().map(values_moved).sum::<usize>();
         let (count, is_large) = (deltas.len(), rows_in(&deltas) >= PARALLEL_ROWS);
         self.is_large_step |= is_large;
         let tasks = self.distribute(input, deltas)?;
@@ -211,6 +217,9 @@ impl Shards {
             };
             for mut turn in worked {
                 let made = std::mem::take(&mut turn.output);
+                if self.spec.keeps_order() {
+                    self.load.values += made.deltas.iter().map(|(delta, _)| 2 * values_moved(delta)).sum::<usize>();
+                }
                 output.extend(made.deltas.into_iter().map(|(delta, _)| delta));
                 placed.append(&mut turn.placed);
                 self.dropped.merge(made.dropped);
@@ -244,8 +253,7 @@ impl Shards {
     /// with them would have cost. Gives what splitting it earlier would have saved, less what it costs to split it.
     pub fn weigh_splitting(&mut self, idle: Duration) -> Duration {
         let Load { busy, values, missed } = self.load;
-        let exchanges = if self.spec.keeps_order() { 3 } else { 1 };
-        let exchange = Duration::from_nanos(values as u64 * EXCHANGE_NANOS_PER_VALUE * exchanges);
+        let exchange = Duration::from_nanos(values as u64 * EXCHANGE_NANOS_PER_VALUE);
         let can_split = self.keys > 0 && self.is_single() && !self.is_spilled();
         let missed = if can_split { (missed + busy.min(idle)).saturating_sub(exchange) } else { Duration::ZERO };
         self.load = Load { missed, ..Load::default() };
