@@ -138,6 +138,19 @@ impl Options {
         Ok(self.parsed(key, "names separated by commas", names)?.unwrap_or_default())
     }
 
+    /// A sink's `key`, as positions in `schema`; none if it has no key.
+    #[cfg(any(feature = "kafka", feature = "postgres"))]
+    pub fn key_columns(&self, schema: &arrow::datatypes::Schema) -> Result<Vec<usize>> {
+        let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let written = self.list("key")?;
+        let unknown = |name: &str| {
+            let error = Error::sql(format!("the key has {name} twice, or the query has no such column"));
+            error.suggesting(name, names.iter().copied()).at(self.span("key"))
+        };
+        let found = super::text::match_names(&written, &names).into_iter().zip(&written);
+        found.map(|(column, name)| column.ok_or_else(|| unknown(name))).collect()
+    }
+
     fn find(&self, key: &str) -> Option<&WithOption> {
         self.0.iter().find(|option| option.key == key)
     }

@@ -11,7 +11,6 @@ use tailrace_sql::Span;
 
 use crate::connectors::Options;
 use crate::connectors::sinks::files::text::{Csv, Json};
-use crate::connectors::text::match_names;
 use crate::delta::Delta;
 use crate::error::{Error, Result};
 
@@ -79,12 +78,7 @@ impl Format {
 
 impl Key {
     fn new(options: &Options, schema: &Schema) -> Result<Option<Self>> {
-        let (written, mut columns) = (options.list("key")?, Vec::new());
-        let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        for (column, name) in match_names(&written, &names).into_iter().zip(&written) {
-            let unknown = || Error::sql(format!("the key has {name} twice, or the query has no such column"));
-            columns.push(column.ok_or_else(|| unknown().suggesting(name, names.clone()).at(options.span("key")))?);
-        }
+        let columns = options.key_columns(schema)?;
         Ok(match columns[..] {
             [] => None,
             [only] if !schema.field(only).data_type().is_nested() => Some(Self::Plain(only)),

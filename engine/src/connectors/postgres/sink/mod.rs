@@ -19,7 +19,6 @@ use super::COMMON;
 use super::names::LONGEST_NAME;
 use super::retry::Background;
 use super::server::Server;
-use crate::connectors::text::match_names;
 use crate::connectors::{Options, Prepared, Sink, SinkRequest};
 use crate::delta::Delta;
 use crate::error::{Error, Result};
@@ -70,14 +69,7 @@ impl PostgresSink {
                 Error::sql(format!("the name {long} is too long for PostgreSQL")).with_hint("rename it with AS")
             );
         }
-        let (written, mut key) = (options.list("key")?, Vec::new());
-        for (place, name) in match_names(&written, &names).into_iter().zip(&written) {
-            let Some(place) = place else {
-                let error = Error::sql(format!("the key has {name} twice, or the query has no such column"));
-                return Err(error.suggesting(name, names).at(options.span("key")));
-            };
-            key.push(names[place].to_string());
-        }
+        let key = options.key_columns(&request.schema)?.into_iter().map(|column| names[column].to_string()).collect();
         let target = Arc::new(Target { server: Server::new(options)?, schema: request.schema, mode, key });
         Ok(Self {
             target,
