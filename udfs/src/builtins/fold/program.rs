@@ -148,6 +148,8 @@ impl Action {
             Self::Not => strict(a.bits ^ 1, false),
             Self::IsNull => Word { bits: a.is_null().into(), flags: flags & DOUBTFUL },
             Self::SettledBy(truth) => {
+                // The first operand guards the second, as it does when the expression is evaluated on one row.
+                let flags = select_unpredictable(a.is(truth), a.flags, flags);
                 let is_settled = a.is(truth) | b.is(truth);
                 Word { bits: (is_settled == truth).into(), flags: flags & !(u8::from(is_settled) * NULL) }
             }
