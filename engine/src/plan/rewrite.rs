@@ -32,6 +32,7 @@ pub fn before_analysis(plan: LogicalPlan, compiler: &Compiler, goal: Goal) -> Re
             let name = names.save(&expr);
             let expr = compiler.fill(expr)?.transform_data(|expr| expr.transform_up(single_row))?;
             let expr = expr.transform_data(|expr| tests_as_counts(expr, &input, is_filter))?;
+            let expr = expr.transform_data(|expr| Ok(frame_of_peers(expr, &input)))?;
             let expr = if goal == Goal::OneShot { expr } else { expr.transform_data(moving_clock)? };
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
@@ -126,6 +127,23 @@ fn check_constant_arithmetic(expr: &Expr, compiler: &Compiler) -> Result<TreeNod
         };
     }
     Ok(TreeNodeRecursion::Continue)
+}
+
+/// DataFusion refuses a `RANGE`, which is the default frame, over some types. Without offsets, `GROUPS` means the same.
+fn frame_of_peers(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    use DataType::{Duration, Interval, Struct, Time32, Time64};
+    let Expr::WindowFunction(call) = &mut expr else { return Transformed::no(expr) };
+    let key = call.params.order_by.first().and_then(|key| key.expr.get_type(schema).ok());
+    let frame = &mut call.params.window_frame;
+    let is_refused = frame.units == WindowFrameUnits::Range
+        && matches!(key, Some(Duration(_) | Interval(_) | Time32(_) | Time64(_) | Struct(_)))
+        && [&frame.start_bound, &frame.end_bound]
+            .iter()
+            .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow);
+    if is_refused {
+        frame.units = WindowFrameUnits::Groups;
+    }
+    Transformed::new_transformed(expr, is_refused)
 }
 
 /// `WHERE` comes before `WINDOW`, but for the conditions on the window's bounds.
