@@ -42,7 +42,7 @@ fn ones(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
 
 impl Slots {
     /// A slot that is not in use. It counts as changed.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self) -> u32 {
         let word = self.open_word();
         let live = &mut self.live[word as usize];

@@ -292,20 +292,19 @@ impl<T: Copy + Default, const FEW: usize> Sorted<T, FEW> {
         before: impl Fn(T) -> bool,
         after: impl Fn(T) -> bool,
     ) -> Option<(&[T], Range<usize>)> {
-        let among = |entries: &[T], length: usize| {
-            entries.iter().enumerate().fold(0..0, |range: Range<usize>, (at, &entry)| {
-                let counts = at < length;
-                range.start + usize::from(counts & before(entry))..range.end + usize::from(counts & !after(entry))
-            })
-        };
         if let Self::Few(length, few) = self {
-            return Some((&few[..], among(&few[..], usize::from(*length))));
+            let (mut range, length) = (0..0, usize::from(*length));
+            for (at, &entry) in few.iter().enumerate() {
+                range.start += usize::from((at < length) & before(entry));
+                range.end += usize::from((at < length) & !after(entry));
+            }
+            return Some((&few[..], range));
         }
         let (earlier, entries, later) = self.at(finger.block.min(self.last_block()));
         let last_start = entries.len().checked_sub(NEAR)?;
         let start = finger.position.saturating_sub(NEAR / 2).min(last_start);
-        let near = &entries[start..start + NEAR];
-        let range = among(near, NEAR);
+        let near: &[T] = entries[start..].first_chunk::<NEAR>()?;
+        let range = near.partition_point(|&entry| before(entry))..near.partition_point(|&entry| !after(entry));
         finger.position = start + range.start;
         let has_first = range.start > 0 || (start == 0 && earlier.is_empty());
         let has_last = range.end < NEAR || (start == last_start && later.is_empty());

@@ -220,6 +220,20 @@ fn keys_get_slots_in_the_order_of_their_first_rows_however_they_repeat() {
 }
 
 #[test]
+fn freed_slots_are_handed_out_again_and_none_twice() {
+    let mut random = StdRng::seed_from_u64(8);
+    let (mut slots, mut model, mut most) = (Slots::default(), std::collections::BTreeSet::new(), 0);
+    for _ in 0..200 {
+        assert!(slots.allocate_many(random.random_range(0..300)).into_iter().all(|slot| model.insert(slot)));
+        most = model.len().max(most);
+        assert!(model.last().is_none_or(|&last| (last as usize) < slots.end()) && slots.end() < most + 64);
+        let share = random.random_range(0.0..1.0);
+        slots.free_all(&model.extract_if(.., |_| random.random_bool(share)).collect::<Vec<_>>());
+        assert!(slots.iter().eq(model.iter().copied()) && slots.len() == model.len());
+    }
+}
+
+#[test]
 fn each_timer_fires_once_when_it_is_due() {
     let mut random = StdRng::seed_from_u64(3);
     let (mut timers, mut model) = (Timers::default(), BTreeMap::new());

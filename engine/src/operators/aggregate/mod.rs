@@ -15,8 +15,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-pub(super) use self::accumulators::nullable;
-pub(super) use self::accumulators::{Edit, Named, Saved};
+pub(super) use self::accumulators::{Edit, Named, Saved, nullable};
 pub(super) use self::bank::Bank;
 pub use self::call::AggregateCall;
 pub use self::grouped::Grouped;

@@ -17,8 +17,8 @@ use crate::operators::{Advance, Operator, Output, Size, drop_late};
 use crate::state::{ABSENT, Finger, Restored, Saver, Timers, by_time};
 use crate::time::{Time, ticks};
 
-/// The most bytes of rows that are put off.
-const MOST_PUT_OFF: usize = 16 << 20;
+/// The most bytes of rows that are put off. Tests reach it with a few.
+const MOST_PUT_OFF: usize = if cfg!(test) { 1 << 10 } else { 16 << 20 };
 
 pub struct IntervalJoin {
     matcher: Matcher,
