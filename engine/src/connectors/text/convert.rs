@@ -13,6 +13,7 @@ use super::cells::{Cell, Flaw, Kind, decoded, trim};
 use super::moment::{self, Moment, Order};
 use super::number::{Mark, plain_integer, respell, scaled};
 use super::{Problem, Settings, nested, shown};
+use crate::state::prefetch;
 
 /// How one column of one file writes numbers and dates. What is not known must be clear from each value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -361,6 +362,8 @@ impl Converter<'_> {
             None
         };
         let values = cells.iter().enumerate().map(|(row, &cell)| {
+            // A block is larger than the nearer caches, and the processor cannot foresee these strides.
+            prefetch(self.block, cells.get(row + 12).map_or(0, |ahead| ahead.start as usize));
             let raw = cell.raw(self.block);
             fast(raw).filter(|_| null != Some(raw)).unwrap_or_else(|| {
                 let value = apart(|| unusual(row, cell));

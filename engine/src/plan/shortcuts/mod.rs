@@ -4,6 +4,7 @@
 
 mod divisor;
 mod memo;
+mod repeats;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -20,7 +21,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::{datetime, regex, string, unicode};
 use datafusion::functions_nested::extract::array_element_udf;
 use datafusion::logical_expr::{ColumnarValue, Operator, ScalarUDF};
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, LikeExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 type Expression = Arc<dyn PhysicalExpr>;
@@ -34,16 +35,33 @@ type Kernel = Arc<dyn Fn(&ArrayRef, Plain<'_>) -> Result<Option<ArrayRef>> + Sen
 /// `expression`, with a shortcut in place of each part that has one.
 pub fn with_shortcuts(expression: Expression, schema: &Schema) -> Result<Expression> {
     let replaced = expression.transform_down(|part| {
-        let Some((operand, kernel)) = choose(&part, schema) else { return Ok(Transformed::no(part)) };
-        let alone = part.clone().transform_down(|inner| match Arc::ptr_eq(&inner, &operand) {
-            true => Ok(Transformed::yes(Arc::new(Column::new("operand", 0)) as Expression)),
-            false => Ok(Transformed::no(inner)),
-        });
-        let input = Arc::new(Schema::new(vec![Field::new("operand", operand.data_type(schema)?, true)]));
-        let shortcut = Shortcut { operand, kernel, plain: alone?.data, input, field: part.return_field(schema)? };
+        let Some(text) = only_text(&part, schema) else { return Ok(Transformed::no(part)) };
+        let mut shortcut = Shortcut::new(&part, text, repeats::once_a_value(), schema)?;
+        shortcut.plain = with_kernels(shortcut.plain, &shortcut.input)?;
         Ok(Transformed::yes(Arc::new(shortcut) as Expression))
     });
+    with_kernels(replaced?.data, schema)
+}
+
+fn with_kernels(expression: Expression, schema: &Schema) -> Result<Expression> {
+    let replaced = expression.transform_down(|part| match choose(&part, schema) {
+        Some((operand, kernel)) => Ok(Transformed::yes(Arc::new(Shortcut::new(&part, operand, kernel, schema)?) as _)),
+        None => Ok(Transformed::no(part)),
+    });
     Ok(replaced?.data)
+}
+
+/// The text column of which `expression` is a function, if it calls any and depends on nothing else.
+fn only_text(expression: &Expression, schema: &Schema) -> Option<Expression> {
+    let (mut text, mut calls) = (None::<Expression>, false);
+    let has_more = expression.exists(|part| {
+        calls |= part.is::<ScalarFunctionExpr>() || part.is::<LikeExpr>();
+        Ok(match part.is::<Column>() {
+            true => **text.get_or_insert_with(|| part.clone()) != **part,
+            false => part.is_volatile_node() || (part.children().is_empty() && !part.is::<Literal>()),
+        })
+    });
+    text.filter(|text| calls && matches!((has_more, text.data_type(schema)), (Ok(false), Ok(DataType::Utf8View))))
 }
 
 /// The one operand of `expression` that is not constant, and its kernel.
@@ -103,6 +121,18 @@ struct Shortcut {
     plain: Expression,
     input: SchemaRef,
     field: FieldRef,
+}
+
+impl Shortcut {
+    fn new(expression: &Expression, operand: Expression, kernel: Kernel, schema: &Schema) -> Result<Self> {
+        let is_operand = |part: &Expression| Arc::ptr_eq(part, &operand) || (part.is::<Column>() && **part == *operand);
+        let alone = expression.clone().transform_down(|part| match is_operand(&part) {
+            true => Ok(Transformed::yes(Arc::new(Column::new("operand", 0)) as Expression)),
+            false => Ok(Transformed::no(part)),
+        });
+        let input = Arc::new(Schema::new(vec![Field::new("operand", operand.data_type(schema)?, true)]));
+        Ok(Self { plain: alone?.data, input, field: expression.return_field(schema)?, operand, kernel })
+    }
 }
 
 impl PhysicalExpr for Shortcut {

@@ -67,6 +67,28 @@ fn texts_are_cut_at_the_same_places() {
 }
 
 #[test]
+fn a_text_that_repeats_has_the_value_of_its_own() {
+    let mut random = StdRng::seed_from_u64(4);
+    let text = |number: usize| (number != 7).then(|| format!("{}/{number}", "Ab".repeat(number % 9)));
+    let expressions = [
+        "lower(x)",
+        "x LIKE '%b/1%'",
+        "concat(x, '-', upper(x))",
+        "coalesce(reverse(x), 'none')",
+        "string_to_array(x, '/')",
+        "CASE lower(x) WHEN 'ab/1' THEN 1 ELSE CAST(split_part(x, '/', 2) AS INT) END",
+    ];
+    for values in [1, 30, 3000] {
+        let rows = (0..1500).map(|_| random.random_range(0..values as u32));
+        let rows = arrow::array::UInt32Array::from_iter_values(rows);
+        agree(
+            arrow::compute::take(&StringViewArray::from_iter((0..values).map(text)), &rows, None).unwrap(),
+            &expressions,
+        );
+    }
+}
+
+#[test]
 fn the_memo_searches_once_and_survives_filling_up() {
     let (mut memo, mut searches) = (memo::Memo::default(), 0);
     for number in (0..30).chain(0..30).chain(0..5000).chain(0..30) {
