@@ -34,7 +34,7 @@ fn distinct(rows: usize, view_of: impl Fn(usize) -> u128) -> Option<[Vec<u32>; 2
     }
     let (mut firsts, mut numbers, mut places) = (vec![0; rows], vec![0; rows], vec![0_u32; PLACES]);
     let mut count = 1;
-    for row in 1..rows {
+    for (row, number) in numbers.iter_mut().enumerate().skip(1) {
         if row == SAMPLE - 1 && 4 * count > 3 * SAMPLE {
             return None;
         }
@@ -44,7 +44,7 @@ fn distinct(rows: usize, view_of: impl Fn(usize) -> u128) -> Option<[Vec<u32>; 2
         let is_known = view_of(firsts[*place as usize] as usize) == view;
         firsts[count] = row as u32;
         *place = select_unpredictable(is_known, *place, count as u32);
-        numbers[row] = *place;
+        *number = *place;
         count += usize::from(!is_known);
     }
     firsts.truncate(count);
