@@ -1,5 +1,8 @@
 //! The memory allocator, which trades memory for speed unless there is a limit.
 
+#[cfg(target_os = "linux")]
+mod mapped;
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_int, c_long};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -52,11 +55,29 @@ unsafe impl GlobalAlloc for FewSizes {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        #[cfg(target_os = "linux")]
+        match (mapped::holds(block, layout), mapped::suits(layout, size)) {
+            (true, true) => return unsafe { mapped::resize(block, layout.size(), size) },
+            (false, is_large) if !is_large || size <= layout.size() => {}
+            (_, is_large) => unsafe {
+                let wanted = Layout::from_size_align_unchecked(size, layout.align());
+                let moved = if is_large { mapped::new(size) } else { self.alloc(wanted) };
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                    self.dealloc(block, layout);
+                }
+                return moved;
+            },
+        }
         unsafe { MiMalloc.realloc(block, layout, rounded(size)) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        #[cfg(target_os = "linux")]
+        if mapped::holds(block, layout) {
+            return unsafe { mapped::free(block, layout.size()) };
+        }
         unsafe { MiMalloc.dealloc(block, layout) }
     }
 }
@@ -76,5 +97,21 @@ pub fn be_frugal() {
         mi_option_set(PURGE_DELAY, 10);
         #[cfg(target_os = "linux")]
         libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_block_keeps_its_contents_through_every_size() {
+        let mut values = Vec::<u64>::new();
+        for count in [100, 3000, 40_000, 600_000, 700_000, 3_000_000, 600_000, 5000, 10] {
+            values.truncate(count);
+            values.reserve_exact(count - values.len());
+            values.extend(values.len() as u64..count as u64);
+            values.shrink_to_fit();
+            assert!(values.iter().copied().eq(0..count as u64));
+            assert!(vec![0_u8; count].iter().all(|&byte| byte == 0));
+        }
     }
 }
