@@ -78,21 +78,32 @@ fn name_of(item: &SelectItem) -> Option<(String, bool)> {
     })
 }
 
+/// Whether `item` is a column that `wildcard` shows, as far as the text tells.
+fn includes(wildcard: &SelectItem, item: &SelectItem) -> bool {
+    let qualifier = match item {
+        SelectItem::UnnamedExpr(Expr::Identifier(_)) => None,
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.first().map(normalized),
+        _ => return false,
+    };
+    let (relation, options) = match wildcard {
+        SelectItem::Wildcard(options) => (None, options),
+        SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+            (name.0.last().and_then(|part| part.as_ident()).map(normalized), options)
+        }
+        _ => return false,
+    };
+    *options == ast::WildcardAdditionalOptions::default() && qualifier.zip(relation).is_none_or(|(own, its)| own == its)
+}
+
 impl VisitorMut for Separator {
     type Break = Error;
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        let is_all = |item: &SelectItem| match item {
-            SelectItem::Wildcard(options) => *options == ast::WildcardAdditionalOptions::default(),
-            _ => false,
-        };
-        let has_all = select.projection.iter().any(is_all);
-        let items: Vec<_> = select.projection.iter_mut().filter_map(|item| Some((name_of(item)?, item))).collect();
-        let shown: HashSet<_> = items
-            .iter()
-            .filter(|((_, is_column), _)| has_all && *is_column)
-            .map(|((name, _), _)| name.clone())
+        let list = &select.projection;
+        let shown: HashSet<_> = (list.iter().filter(|item| list.iter().any(|wildcard| includes(wildcard, item))))
+            .filter_map(|item| Some(name_of(item)?.0))
             .collect();
+        let items: Vec<_> = select.projection.iter_mut().filter_map(|item| Some((name_of(item)?, item))).collect();
         let (first, names) = (shown.len(), items.iter().map(|((name, _), _)| name.clone()));
         let names = distinct(shown.into_iter().chain(names).collect());
         for (((own, is_column), item), name) in items.into_iter().zip(names.into_iter().skip(first)) {

@@ -4,20 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::Field;
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema};
-use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 use tailrace_sql::{JoinKind, JoinOn, Span, marker};
 
 use super::hidden::Shown;
 use super::names::normalized;
-use super::using::Merging;
+use super::using::{Merging, Pairs, untagged};
 use crate::error::Error;
 use crate::plan::compile::Compiler;
 use crate::plan::conditions::is_over;
@@ -52,13 +49,16 @@ impl RelationPlanner for ClausePlanner {
             return self.plain_relation(factor, sql);
         };
         // A clause looks for the event time of its input, which `LATERAL` keeps only once it is no longer a join.
-        let unjoined = |plan| join_lateral(plan, &self.compiler.props.alias_generator).map(Transformed::yes);
+        let unjoined = |plan| match plan {
+            LogicalPlan::Subquery(_) => untagged(plan).map(Transformed::yes),
+            _ => join_lateral(plan, &self.compiler.props.alias_generator).map(Transformed::yes),
+        };
         let input = |operand: &TableFactor| Ok(sql.plan(operand.clone())?.transform_up(unjoined)?.data);
         let mut inputs = operands.into_iter().map(input).collect::<Result<Vec<_>>>()?;
         let plan = match self.clauses.get(index) {
-            Some(clause) => self.clause(clause, inputs, sql).map_err(|error| placed(error, clause.span()))?,
+            Some(clause) => self.clause(clause, index, inputs, sql).map_err(|error| placed(error, clause.span()))?,
             None if let Some(number) = index.checked_sub(self.clauses.len() + self.shown.len()) => {
-                self.merging[number].plan(number, inputs.remove(0), inputs.remove(0))?
+                self.merging[number].plan(index, inputs.remove(0), inputs.remove(0))?
             }
             None => self.shown[index - self.clauses.len()].add_to(inputs.remove(0))?,
         };
@@ -94,6 +94,7 @@ impl ClausePlanner {
     fn clause(
         &self,
         clause: &tailrace_sql::Clause,
+        marker: usize,
         inputs: Vec<LogicalPlan>,
         sql: &mut dyn RelationPlannerContext,
     ) -> Result<LogicalPlan> {
@@ -120,20 +121,22 @@ impl ClausePlanner {
                     JoinKind::Full => JoinType::Full,
                 };
                 let mut exprs = event_times(&inputs)?;
-                exprs.push(condition(constraint, &inputs, sql)?);
+                let (condition, pairs) = condition(constraint, &inputs, sql)?;
+                exprs.push(condition);
                 let within =
                     Clause::Within { kind, before: (*before).into(), after: (*after).into(), grace: (*grace).into() };
-                merge_using(Streaming::new(Arc::new(within), *span, inputs, exprs, Vec::new())?, constraint, kind)
+                merged(Streaming::new(Arc::new(within), *span, inputs, exprs, Vec::new())?, pairs, kind, marker)
             }
             Written::Asof { left_outer, constraint, span } => {
                 let kind = if *left_outer { JoinType::Left } else { JoinType::Inner };
-                let mut conjuncts = split_conjunction_owned(condition(constraint, &inputs, sql)?);
-                if let (JoinOn::Using(_), Some(Expr::BinaryExpr(last))) = (constraint, conjuncts.last_mut()) {
+                let (condition, pairs) = condition(constraint, &inputs, sql)?;
+                let mut conjuncts = split_conjunction_owned(condition);
+                if let (Some(_), Some(Expr::BinaryExpr(last))) = (&pairs, conjuncts.last_mut()) {
                     last.op = Operator::GtEq;
                 }
                 let (exprs, strict) = asof_exprs(conjuncts, &inputs)?;
                 let asof = Streaming::new(Arc::new(Clause::Asof { kind, strict }), *span, inputs, exprs, Vec::new())?;
-                merge_using(asof, constraint, kind)
+                merged(asof, pairs, kind, marker)
             }
         }
     }
@@ -144,13 +147,12 @@ fn event_times(inputs: &[LogicalPlan]) -> Result<Vec<Expr>> {
     inputs.iter().map(|input| Ok(event_time(input, &shape(input)?, hint)?)).collect()
 }
 
-fn using_pair(name: &ast::Ident, inputs: &[LogicalPlan]) -> Result<(Column, Column)> {
-    let find =
-        |input: &LogicalPlan| input.schema().qualified_field_with_unqualified_name(&normalized(name)).map(Column::from);
-    Ok((find(&inputs[0])?, find(&inputs[1])?))
-}
-
-fn condition(constraint: &JoinOn, inputs: &[LogicalPlan], sql: &mut dyn RelationPlannerContext) -> Result<Expr> {
+/// The condition of a join, and the columns that it merges.
+fn condition(
+    constraint: &JoinOn,
+    inputs: &[LogicalPlan],
+    sql: &mut dyn RelationPlannerContext,
+) -> Result<(Expr, Option<Pairs>)> {
     match constraint {
         JoinOn::On(condition) => {
             let schema = inputs[0].schema().join(inputs[1].schema())?;
@@ -158,29 +160,21 @@ fn condition(constraint: &JoinOn, inputs: &[LogicalPlan], sql: &mut dyn Relation
             if !matches!(expr.get_type(&schema)?, arrow::datatypes::DataType::Boolean) {
                 return Err(Error::sql("a join's condition must be true or false").at(condition.span()).into());
             }
-            Ok(expr)
+            Ok((expr, None))
         }
         JoinOn::Using(names) => {
-            let equal = |name| using_pair(name, inputs).map(|(left, right)| Expr::Column(left).eq(Expr::Column(right)));
-            Ok(conjunction(names.iter().map(equal).collect::<Result<Vec<_>>>()?).unwrap_or(lit(true)))
+            let pairs = Pairs::find(names.iter().map(normalized).collect(), &inputs[0], &inputs[1])?;
+            let equal = conjunction(pairs.columns.iter().cloned().map(|(left, right)| left.eq(right)));
+            Ok((equal.unwrap_or(lit(true)), Some(pairs)))
         }
     }
 }
 
-/// With `USING`, each pair of columns becomes one.
-fn merge_using(join: Streaming, constraint: &JoinOn, kind: JoinType) -> Result<LogicalPlan> {
-    let JoinOn::Using(names) = constraint else { return Ok(join.into()) };
-    let pairs = names.iter().map(|name| using_pair(name, &join.inputs)).collect::<Result<Vec<_>>>()?;
-    let merged = |column: Column| match pairs.iter().find(|(left, _)| *left == column) {
-        Some((_, right)) if matches!(kind, JoinType::Right | JoinType::Full) => {
-            let either = coalesce(vec![Expr::Column(column.clone()), Expr::Column(right.clone())]);
-            either.alias_qualified(column.relation, column.name)
-        }
-        _ => Expr::Column(column),
-    };
-    let kept = join.schema.columns().into_iter().filter(|column| !pairs.iter().any(|(_, right)| right == column));
-    let exprs: Vec<_> = kept.map(merged).collect();
-    LogicalPlanBuilder::from(LogicalPlan::from(join)).project(exprs)?.build()
+fn merged(join: Streaming, pairs: Option<Pairs>, kind: JoinType, marker: usize) -> Result<LogicalPlan> {
+    match pairs {
+        Some(pairs) => pairs.merge(join.into(), kind, marker),
+        None => Ok(join.into()),
+    }
 }
 
 /// The expressions of an `ASOF` join, and whether its comparison is strict.

@@ -179,15 +179,15 @@ impl<'a> Binder<'a> {
             visit(&mut query, &mut clashes::Separator)?;
         }
         select_list::add_aliases(&mut query, session)?;
-        let mut merging = using::Marker { session, first: query.clauses.len() + shown.len(), joins: Vec::new() };
-        visit(&mut query, &mut merging)?;
+        let first_free_marker = query.clauses.len() + shown.len();
+        let merging = using::mark(&mut query, session, first_free_marker)?;
 
         let Query { body, clauses, span, .. } = query;
         let (compiler, operators) = (self.compiler.clone(), self.planner.operators.clone());
         let clauses = clauses::ClausePlanner {
             clauses,
             shown: shown.clone(),
-            merging: merging.joins,
+            merging,
             compiler,
             operators,
             handed_back: false.into(),
