@@ -3,7 +3,7 @@
 //! ```
 //! let script = tailrace_sql::parse("SHOW JOBS; SELECT count(*) FROM clicks WINDOW TUMBLING (SIZE 1 HOUR)")?;
 //! assert_eq!((script.len(), script[0].text.as_str()), (2, "SHOW JOBS"));
-//! assert!(tailrace_sql::parse("SELECT 1 EMIT").is_err());
+//! assert!(tailrace_sql::parse("FROM clicks WINDOW TUMBLING (SIZE 0 HOURS)").is_err());
 //! # Ok::<(), tailrace_sql::ParseError>(())
 //! ```
 //!
