@@ -33,6 +33,8 @@ use crate::runtime::Control;
 /// Ballista makes lost rows again within a job. A job is given again if that fails, or if its result is lost.
 const ATTEMPTS: usize = 3;
 const POLL: Duration = Duration::from_millis(20);
+/// For a moment, Ballista knows nothing of a job that it has just accepted or is moving to the finished ones.
+const MISLAID: Duration = Duration::from_secs(5);
 /// How often it asks whether there are executors, and how long it waits for one.
 const PROBE: Duration = Duration::from_secs(2);
 const WITHOUT_EXECUTORS: Duration = Duration::from_secs(60);
@@ -108,13 +110,18 @@ async fn run(scheduler: &Address, plan: Vec<u8>, result: &Input, control: &Contr
     };
     let outcome = async {
         let mut staffing = Staffing { scheduler, probed: Instant::now(), lacking_since: None };
+        let mut unknown_since = None;
         loop {
             control.check()?;
             let answer = client.get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
             match answer.map_err(|status| passing(status.message()))?.into_inner().status.and_then(|job| job.status) {
                 Some(Status::Successful(job)) => return fetch(job.partition_location, result, control).await,
                 Some(Status::Failed(job)) => return Err(unwrap(&job.error).map_or(passing(&job.error), Failure::from)),
-                Some(_) => staffing.check()?,
+                Some(_) => {
+                    unknown_since = None;
+                    staffing.check()?;
+                }
+                None if unknown_since.get_or_insert_with(Instant::now).elapsed() < MISLAID => {}
                 None => return Err(passing("the scheduler has forgotten it")),
             }
             tokio::time::sleep(POLL).await;
