@@ -81,7 +81,8 @@ def test_stopping_and_rerunning_repeats_nothing(tailrace, kafka):
         job = tailrace.start("run", "-c", sql, "--db", "db", "--snapshot-interval", "1h", "--format", "csv")
         job.wait_until(lambda job=job, n=n: f"+,{n}" in job.stdout)
         assert job.stop() == 0
-        assert len(kafka.messages("out")) == kafka.committed("g", "in", 1)[0]
+        # The sink has a consumer of its own, which may have read nothing yet. Then no offset is committed.
+        assert len(kafka.messages("out")) == max(0, kafka.committed("g", "in", 1)[0])
     tailrace.run("run", "--db", "db", "--until-caught-up", "-c", "SELECT 1")
     assert [json.loads(value)["n"] for _, value in kafka.messages("out")] == [0, 1, 2]
 
