@@ -8,7 +8,7 @@ use tailrace::datafusion::common::{Result, ScalarValue};
 use tailrace::datafusion::logical_expr::function::AccumulatorArgs;
 use tailrace::datafusion::logical_expr::{Accumulator, Volatility, create_udaf};
 
-use crate::support::{cells, replay};
+use crate::support::{cells, replay, rows, run};
 
 #[derive(Debug)]
 struct Product(i64);
@@ -60,4 +60,16 @@ fn a_registered_aggregate_works_everywhere_even_under_a_built_in_name() {
     assert_eq!(run("INSERT INTO s VALUES (3, 3); DELETE FROM t WHERE v = 2; SELECT * FROM runs"), "18 6");
     assert_eq!(run("SELECT p FROM hops ORDER BY p"), "3 6 18");
     assert_eq!(run("SELECT * FROM kept"), "45");
+}
+
+#[test]
+fn explain_says_that_a_group_which_keeps_its_values_is_unbounded() {
+    let db = replay().open().wait().unwrap();
+    run(&db, "CREATE STREAM s (v BIGINT)");
+    for (aggregate, is_bounded) in
+        [("sum(v)", true), ("max(v)", true), ("median(v)", false), ("count(DISTINCT v)", false)]
+    {
+        let plan = rows(&db, &format!("EXPLAIN SELECT {aggregate} FROM s EMIT CHANGES")).join("\n");
+        assert_eq!(plan.contains("unbounded"), !is_bounded, "{plan}");
+    }
 }

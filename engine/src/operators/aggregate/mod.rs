@@ -47,6 +47,12 @@ impl Aggregation {
         ))
     }
 
+    /// Whether a group's state grows with its rows.
+    pub fn keeps_values(&self, changing: bool) -> bool {
+        let mut chosen = self.calls.iter().flat_map(|call| accumulators::choose(call, &self.input, changing));
+        chosen.any(|mut chosen| chosen.accumulator.bag().is_some())
+    }
+
     pub(super) fn result_types(&self) -> Vec<DataType> {
         self.calls.iter().map(|call| call.function.field().data_type().clone()).collect()
     }

@@ -109,8 +109,9 @@ impl Lowering<'_> {
             self.aggregation(input, Selection::default(), keys, &calls, &arrival, emit)?;
         let (clock, closing) = closing.unzip();
         let detail = format!("{}{}", listed(calls.iter().map(|call| call.expr)), keyed_by(keys));
+        let is_fixed = keys.is_empty() && !aggregation.keeps_values(input.changing());
+        let bounded_by = is_fixed.then(|| "being one group".to_string());
         let spec = Grouped { aggregation, changing: input.changing(), clock };
-        let bounded_by = keys.is_empty().then(|| "being one group".to_string());
         let planning = Planning { changes, bounded_by, ..Planning::new(spec, vec![input], meaning, detail) };
         let names = (0..keys.len()).map(|index| name_at(&aggregate.schema, index));
         self.add(planning.closing(closing.as_ref()), names.chain(calls.iter().map(|call| call.name.clone())))
