@@ -17,7 +17,7 @@ use datafusion::sql::planner::SqlToRel;
 
 use super::clashes::{SAME_NAME, SPELLED_OUT, spelled_out};
 use super::names::Names;
-use super::{Resolved, leaf};
+use super::{Resolved, leaf, using};
 use crate::error::Error;
 use crate::plan::compile::Compiler;
 use crate::plan::{Planner, provider};
@@ -167,7 +167,7 @@ fn reworded(error: DataFusionError) -> Error {
     let original = Error::from(error);
     match fix.into_iter().next() {
         Some(fix) if diagnostic.message.contains("GROUP BY") => {
-            original.with_message(&diagnostic.message).with_hint(fix)
+            original.with_message(using::plain(&diagnostic.message)).with_hint(using::plain(fix))
         }
         _ => match original.message().split_once("\nDid you mean ") {
             Some((cause, nearest)) => {

@@ -201,7 +201,7 @@ impl<'a> Binder<'a> {
             .schema()
             .fields()
             .iter()
-            .map(|field| hidden::plain_name(names.spelling(field.name()), &shown))
+            .map(|field| using::plain(&hidden::plain_name(names.spelling(field.name()), &shown)))
             .collect();
         Ok(Resolved { plan, spelled, hidden: Vec::new() })
     }

@@ -122,6 +122,11 @@ impl VisitorMut for Respeller {
     type Break = Error;
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        if let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by
+            && *keys == [Expr::Tuple(Vec::new())]
+        {
+            keys[0] = Expr::GroupingSets(vec![Vec::new()]);
+        }
         let respelled = select.selection.as_mut().map_or(Ok(()), respell_condition);
         respelled.map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }

@@ -19,6 +19,16 @@ use super::clauses::Result;
 /// Begins the qualifier of a merged column. Of the columns that share a name, `*` shows the one that sorts first.
 const MERGED: &str = "!using";
 
+/// A name or message with its merged columns as they are written.
+pub fn plain(text: &str) -> String {
+    let mut parts = text.split(MERGED);
+    let first = parts.next().unwrap_or_default().to_string();
+    parts.fold(first, |plain, part| match part.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix('.') {
+        Some(rest) => plain + rest,
+        None => plain + MERGED + part,
+    })
+}
+
 /// An ordinary join, which a marker stands for.
 #[derive(Debug)]
 pub struct Merging {
