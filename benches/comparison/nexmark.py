@@ -16,7 +16,7 @@ from comparison.contest import Contest, Job, Peer, peer
 from comparison.report import Measuring, Part, Row
 
 STREAMS = ("person", "auction", "bid")
-# Flink's rows come through Python, which takes long.
+# Flink's changes are added up in Python, row by row.
 CHECKED_EVENTS = 10_000
 # The queries that have state, all of which the watermark frees.
 BOUNDED = ("q5", "q7", "q8", "q11")

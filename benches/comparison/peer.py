@@ -98,15 +98,21 @@ def flink_session(tables: Tables, checkpoints: str) -> Any:
 
 
 def write_changes(table: Any, answer: str) -> None:
-    """Writes the rows that remain of a Flink table's changes."""
+    """Writes the rows that remain of a Flink table's changes, as text."""
     import pyarrow
     import pyarrow.parquet
+    from pyflink.table import TableDescriptor
 
     counts = Counter[tuple[object, ...]]()
-    with table.execute().collect() as changes:
-        for change in changes:
-            counts[tuple(change)] += 1 if change.get_row_kind().name in ("INSERT", "UPDATE_AFTER") else -1
+    with tempfile.TemporaryDirectory() as folder:
+        # Collecting them instead would take many calls to the JVM for each row.
+        sink = TableDescriptor.for_connector("filesystem").option("path", Path(folder).as_uri())
+        table.execute_insert(sink.format("debezium-json").build()).wait()
+        for line in (line for file in Path(folder).iterdir() for line in file.read_bytes().splitlines()):
+            change = json.loads(line, parse_float=str)
+            counts[tuple((change["after"] or change["before"]).values())] += 1 if change["after"] else -1
     names, rows = table.get_resolved_schema().get_column_names(), list(counts.elements())
+    rows = [tuple(value if value is None else str(value) for value in row) for row in rows]
     columns = {name: [row[index] for row in rows] for index, name in enumerate(names)}
     pyarrow.parquet.write_table(pyarrow.table(columns), answer)
 
