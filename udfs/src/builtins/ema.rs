@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, NullBufferBuilder};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
@@ -42,14 +42,17 @@ impl Kernel for Smoothing {
 
     fn process(&self, table: &mut Table<Option<f64>>, rows: &Rows<'_>, _: &mut Emitter) -> Result<Vec<ArrayRef>> {
         let values = rows.arguments[0].as_primitive::<Float64Type>();
-        let averages = rows.slots.iter().zip(values).map(|(&slot, x)| {
+        let (mut averages, mut nulls) = (vec![0.0; values.len()], NullBufferBuilder::new(values.len()));
+        for (row, ((&slot, x), average)) in rows.slots.iter().zip(values).zip(&mut averages).enumerate() {
+            table.look_ahead(rows.slots, row);
             let ema = &mut table.slots[slot as usize];
             if let Some(x) = x {
                 *ema = Some(ema.map_or(x, |ema| self.alpha * x + (1.0 - self.alpha) * ema));
             }
-            *ema
-        });
-        Ok(vec![Arc::new(averages.collect::<Float64Array>())])
+            *average = ema.unwrap_or(0.0);
+            nulls.append(ema.is_some());
+        }
+        Ok(vec![Arc::new(Float64Array::new(averages.into(), nulls.finish()))])
     }
 
     saved_as_record!();

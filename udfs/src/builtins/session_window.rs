@@ -55,7 +55,8 @@ impl Kernel for Sessions {
         let times = cast(&rows.arguments[0], &DataType::Int64)?;
         let mut starts = vec![false; rows.slots.len()];
         let each = rows.slots.iter().zip(times.as_primitive::<Int64Type>()).zip(&mut starts);
-        let sessions = each.map(|((&slot, time), starts)| {
+        let sessions = each.enumerate().map(|(row, ((&slot, time), starts))| {
+            table.look_ahead(rows.slots, row);
             let (session, previous) = &mut table.slots[slot as usize];
             if let Some(time) = time {
                 *starts = (*session == 0) | (time.saturating_sub(*previous) > self.gap);
