@@ -109,10 +109,9 @@ def write_changes(table: Any, answer: str) -> None:
         sink = TableDescriptor.for_connector("filesystem").option("path", Path(folder).as_uri())
         table.execute_insert(sink.format("debezium-json").build()).wait()
         for line in (line for file in Path(folder).iterdir() for line in file.read_bytes().splitlines()):
-            change = json.loads(line, parse_float=str)
+            change = json.loads(line, parse_float=str, parse_int=str)
             counts[tuple((change["after"] or change["before"]).values())] += 1 if change["after"] else -1
     names, rows = table.get_resolved_schema().get_column_names(), list(counts.elements())
-    rows = [tuple(value if value is None else str(value) for value in row) for row in rows]
     columns = {name: [row[index] for row in rows] for index, name in enumerate(names)}
     pyarrow.parquet.write_table(pyarrow.table(columns), answer)
 
